@@ -1,0 +1,32 @@
+"""What a search learnt about one candidate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Config = dict[str, Any]
+Status = Literal["ok", "compile", "launch", "wrong", "crash", "timeout"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One candidate of a search: its configuration, and its time or why it has none."""
+
+    config: Config
+    """What the option `config=` takes to pin this candidate."""
+    loop: int = 0
+    """Which of the kernel's loops, in source order; 0 for a raw kernel."""
+    status: Status = "ok"
+    reason: str = ""
+    """Why it failed; empty if it did not."""
+    time_us: float | None = None
+    """The median of the samples."""
+    samples_us: tuple[float, ...] = ()
+    gbps: float | None = None
+    gflops: float | None = None
+    registers: int | None = None
+    """Registers a thread, where the device tells."""
+    compile_ms: float | None = None
+    elapsed_s: float | None = None
+    """How long the search had run when this result came."""
