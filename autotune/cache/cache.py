@@ -1,0 +1,192 @@
+"""The cache as a kernel's call sees it: whatever is wrong on disk costs a warning, not the call."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from autotune.cache import formats
+from autotune.cache.files import Files, make_folder, read_private, require_private, write
+from autotune.cache.formats import Record
+
+MAX_BYTES = 512 * 2**20
+LOCK_PATIENCE_S = 600
+"""How long to wait for another process's search, which may have been suspended."""
+
+Sizes = tuple[int, ...]
+
+
+class _Memory:
+    """What this process remembers about one directory, however many Cache objects name it."""
+
+    def __init__(self) -> None:
+        self.unwritten: dict[tuple[str, Sizes], Record] = {}
+        self.warned = False
+        self.headroom = 0  # bytes that may be written before the size is looked at again
+        self.reset_locks()
+
+    def reset_locks(self) -> None:
+        self.mutex = threading.Lock()
+        self.searches: dict[tuple[str, Sizes], threading.Lock] = {}
+
+
+_memories: dict[Path, _Memory] = {}
+
+
+def _after_fork() -> None:
+    # The threads that held these locks do not exist in the child.
+    for memory in _memories.values():
+        memory.reset_locks()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+class Cache:
+    """Winners and binaries on disk, shared safely by threads and processes.
+
+    `directory` defaults to the user's cache directory. Nothing is created until the first write.
+    """
+
+    def __init__(self, directory: Path | None = None, *, max_bytes: int = MAX_BYTES) -> None:
+        self._given = directory
+        self.max_bytes = max_bytes
+
+    @cached_property
+    def directory(self) -> Path:
+        """Where the cache lies."""
+        if self._given is not None:
+            return Path(os.path.expanduser(self._given)).absolute()
+        import platformdirs
+
+        return platformdirs.user_cache_path("autotune")
+
+    @cached_property
+    def files(self) -> Files:
+        """The files themselves, for commands that must fail rather than warn."""
+        return Files(self.directory)
+
+    @cached_property
+    def _memory(self) -> _Memory:
+        return _memories.setdefault(self.directory, _Memory())
+
+    def winner(self, key: str, sizes: Sizes) -> Record | None:
+        """The record of exactly this class of problem."""
+        if record := self._memory.unwritten.get((key, sizes)):
+            return record
+        path = self.files.winner(key, sizes)
+        with self._tolerating(f"read {path}"), suppress(FileNotFoundError):
+            return self.files.read_record(key, sizes)
+        return None
+
+    def nearest(self, key: str, sizes: Sizes) -> Record | None:
+        """The record with this key whose sizes are closest, of the same rank if there is one."""
+        if record := self.winner(key, sizes):
+            return record
+        others = [found for _, found in self._problems(key)]
+        for other in sorted(others, key=lambda other: _distance(sizes, other)):
+            if record := self.winner(key, other):
+                return record
+        return None
+
+    def records(self) -> list[Record]:
+        """Every record that can be read, ordered by key and sizes."""
+        found = (self.winner(key, sizes) for key, sizes in self._problems())
+        return [record for record in found if record]
+
+    def store(self, record: Record) -> None:
+        """Keep a record: on disk, or failing that in this process's memory."""
+        path = self.files.winner(record.key, record.sizes)
+        unwritten = self._memory.unwritten
+        unwritten[record.key, record.sizes] = record
+        with self._tolerating(f"write {path}"):
+            self._write(path, formats.encode_record(record))
+            unwritten.pop((record.key, record.sizes), None)
+
+    @contextmanager
+    def searching(self, key: str, sizes: Sizes) -> Iterator[None]:
+        """Wait until no other thread or process searches this problem, and keep them waiting.
+
+        This only saves work: the files are safe without it. Look for a winner again inside.
+        """
+        import filelock
+
+        path = self.files.lock(key, sizes)
+        with self._memory.searches.setdefault((key, sizes), threading.Lock()), ExitStack() as held:
+            with self._tolerating(f"lock {path}"):
+                make_folder(path.parent)
+                lock = filelock.FileLock(path, timeout=LOCK_PATIENCE_S)
+                lock.acquire()
+                held.callback(self._unlock, lock.release, path)
+            yield
+
+    def binary(self, digest: str) -> bytes | None:
+        """The code stored under `digest`, if it is intact and no other user could write it."""
+        path = self.files.binary(digest)
+        with self._tolerating(f"read {path}"), suppress(FileNotFoundError):
+            code = formats.decode_binary(digest, read_private(path))
+            with suppress(OSError):  # a read-only cache still serves
+                os.utime(path)
+            return code
+        return None
+
+    def store_binary(self, digest: str, data: bytes) -> None:
+        """Keep compiled code under `digest`."""
+        path = self.files.binary(digest)
+        with self._tolerating(f"write {path}"):
+            make_folder(path.parent)
+            require_private(path.parent, path.parent.stat())
+            self._write(path, formats.encode_binary(digest, data))
+
+    def _problems(self, key: str = "") -> list[tuple[str, Sizes]]:
+        found = {problem for problem in self._memory.unwritten.copy() if key in ("", problem[0])}
+        with self._tolerating(f"list {self.files.winners}"):
+            found.update(self.files.problems(key))
+        return sorted(found)
+
+    def _write(self, path: Path, data: bytes) -> None:
+        # A scan leaves an eighth of the cap free, and the next is due when that has been written.
+        memory, slack = self._memory, self.max_bytes // 8
+        write([(path, data)])
+        with memory.mutex:
+            memory.headroom -= len(data)
+            if scan := memory.headroom < 0:
+                memory.headroom = slack
+        if scan:
+            with self._tolerating(f"trim {self.directory}"):
+                self.files.trim(self.max_bytes - slack)
+
+    def _unlock(self, release: Callable[[], None], path: Path) -> None:
+        with self._tolerating(f"unlock {path}"):
+            release()
+
+    @contextmanager
+    def _tolerating(self, action: str) -> Iterator[None]:
+        """Leave the block on a fault of the cache, and warn if it is the directory's first."""
+        try:
+            yield
+        # ValueError is a file's format; NotImplementedError, a file system without locks.
+        except (OSError, ValueError, NotImplementedError) as error:
+            memory = self._memory
+            with memory.mutex:
+                warned, memory.warned = memory.warned, True
+            if not warned:
+                cause = getattr(error, "strerror", None) or error
+                warnings.warn(
+                    f"autotune's cache could not {action}: {cause}. Results are not affected, but "
+                    "kernels may be compiled and tuned again. If this goes on, set "
+                    "AUTOTUNE_CACHE_DIR to a directory that you, and only you, can write to.",
+                    stacklevel=1,
+                )
+
+
+def _distance(wanted: Sizes, other: Sizes) -> tuple[bool, int, int]:
+    """Doublings axis by axis, or between ranks in the total. A tie goes to the larger problem."""
+    if len(wanted) != len(other):
+        return True, abs(sum(wanted) - sum(other)), -sum(other)
+    return False, sum(abs(a - b) for a, b in zip(wanted, other, strict=True)), -sum(other)
