@@ -1,0 +1,90 @@
+"""The predicates of `where=`, each tied to the parameters that it reads."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Predicate: TypeAlias = Callable[..., object]
+Where: TypeAlias = Predicate | Sequence[Predicate] | None
+# One row per point and one column per parameter; an entry is the index of the parameter's value.
+Points: TypeAlias = NDArray[np.uint32]
+
+_CHUNK = 4096  # points turned into Python objects at a time
+
+
+class Constraint:
+    """A predicate that can be asked about points whose first `depth` parameters are bound."""
+
+    def __init__(self, predicate: Predicate, params: Mapping[str, Sequence[Any]]) -> None:
+        self._predicate = predicate
+        self._names = _names_read(predicate, list(params))
+        self._columns = [list(params).index(name) for name in self._names]
+        self._values = [params[name] for name in self._names]
+        self.depth = max(self._columns, default=-1) + 1
+
+    def allows(self, point: Sequence[int]) -> bool:
+        """Whether the predicate holds at one point."""
+        bound = zip(self._names, self._values, self._columns, strict=True)
+        return bool(self._predicate(**{name: values[point[at]] for name, values, at in bound}))
+
+    def filter(self, points: Points) -> Points:
+        """The points at which the predicate holds."""
+        if not self._columns:
+            return points if self.allows(()) else points[:0]
+        levels = points[:, self._columns]
+        counts = [len(values) for values in self._values]
+        if math.prod(counts) >= len(points):
+            return points[self._verdicts(levels)]
+        # Many points agree on what the predicate reads, and need one call between them.
+        codes = levels @ np.cumprod([1, *counts[:-1]])
+        _, distinct, back = np.unique(codes, return_index=True, return_inverse=True)
+        return points[self._verdicts(levels[distinct])[back]]
+
+    def _verdicts(self, levels: Points) -> NDArray[np.bool_]:
+        tables = [np.array(values, dtype=object) for values in self._values]
+        verdicts: list[bool] = []
+        for start in range(0, len(levels), _CHUNK):
+            chunk = levels[start : start + _CHUNK]
+            columns = [table[chunk[:, i]].tolist() for i, table in enumerate(tables)]
+            calls = map(dict, map(zip, repeat(self._names), zip(*columns, strict=True)))
+            verdicts += [bool(self._predicate(**keywords)) for keywords in calls]
+        return np.array(verdicts, dtype=bool)
+
+
+def read_constraints(where: Where, params: Mapping[str, Sequence[Any]]) -> list[Constraint]:
+    """The constraints of a `where` argument, in the order in which they can be checked."""
+    if where is None:
+        return []
+    predicates = where if isinstance(where, list | tuple) else [where]
+    constraints = []
+    for predicate in predicates:
+        if not callable(predicate):
+            raise TypeError(
+                f"where: expected a function of parameters or a list of them, got {predicate!r}"
+            )
+        constraints.append(Constraint(predicate, params))
+    return sorted(constraints, key=lambda constraint: constraint.depth)
+
+
+def _names_read(predicate: Predicate, known: list[str]) -> list[str]:
+    label = getattr(predicate, "__name__", repr(predicate))
+    names = []
+    for argument in inspect.signature(predicate).parameters.values():
+        if argument.kind is argument.VAR_KEYWORD:
+            return known
+        if argument.kind in (argument.POSITIONAL_ONLY, argument.VAR_POSITIONAL):
+            raise TypeError(
+                f"where: {label} must take parameters by name, but takes {argument} by position"
+            )
+        if argument.name in known:
+            names.append(argument.name)
+        elif argument.default is argument.empty:
+            raise ValueError(
+                f"where: {label} takes {argument.name!r}, but the parameters are {known}"
+            )
+    return names
