@@ -1,0 +1,239 @@
+"""Translates calls: of helpers, of functions of numbers, and of the language's own names."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+from collections.abc import Callable
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autotune import ir, language
+from autotune.frontend import arithmetic, expressions, library, memory
+from autotune.frontend.source import Source
+from autotune.frontend.values import (
+    NONE,
+    DType,
+    Object,
+    Range,
+    Refusal,
+    Value,
+    describe,
+    element_type,
+    integer,
+    scalar,
+    shape_of,
+)
+
+if TYPE_CHECKING:
+    from autotune.frontend.translator import Translator
+
+_ZERO = integer(0)
+_signature = functools.lru_cache(maxsize=512)(inspect.signature)
+_helper_source = functools.lru_cache(maxsize=512)(Source)
+
+
+def translate(t: Translator, node: ast.Call) -> Value:
+    if isinstance(node.func, ast.Attribute):
+        owner = t.value(node.func.value)
+        if isinstance(owner, ir.Expr) and node.func.attr in ("conjugate", "conj"):
+            return _checked(node, lambda: library.conjugate(owner), *arguments(t, node))
+        callee = expressions.attribute(t, owner, node.func)
+    else:
+        callee = t.value(node.func)
+    function = callee.value if isinstance(callee, Object) else None
+    if isinstance(callee, DType):
+        return _numeric(t, node, functools.partial(library.convert_to, ir.Type(callee.name)))
+    if hasattr(function, language.LINES):
+        return _helper(t, node, function)
+    if function is language.grid:
+        raise Refusal(
+            "at.grid belongs in a `for` statement of the kernel itself, outside other grid loops "
+            "and helpers; use range here"
+        )
+    if type(function).__hash__ is not None:
+        if function in library.FUNCTIONS:
+            return _numeric(t, node, library.FUNCTIONS[function])
+        if function in _BUILTINS:
+            args, keywords = arguments(t, node)
+            return _checked(node, _BUILTINS[function], (t, node, *args), keywords)
+    advice = (
+        "mark it with @at.func"
+        if inspect.isfunction(function) or inspect.ismethod(function)
+        else "it may call the functions of math, their NumPy namesakes, and helpers marked @at.func"
+    )
+    raise Refusal(f"a kernel cannot call '{ast.unparse(node.func)}'; {advice}")
+
+
+def arguments(t: Translator, node: ast.Call) -> tuple[tuple[Value, ...], dict[str, Value]]:
+    args = expressions.sequence(t, node.args)
+    if any(keyword.arg is None for keyword in node.keywords):
+        raise Refusal("`**` in a call is not allowed in a kernel; name each argument")
+    return args, {str(keyword.arg): t.value(keyword.value) for keyword in node.keywords}
+
+
+def bind(
+    node: ast.Call, signature: inspect.Signature, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> dict[str, Any]:
+    try:
+        return signature.bind(*args, **keywords).arguments
+    except TypeError as error:
+        raise Refusal(f"wrong arguments for '{ast.unparse(node.func)}': {error}") from None
+
+
+def _checked(
+    node: ast.Call, function: Callable[..., Value], args: tuple[Any, ...], keywords: dict[str, Any]
+) -> Value:
+    bind(node, _signature(function), args, keywords)
+    return function(*args, **keywords)
+
+
+def _numeric(t: Translator, node: ast.Call, function: Callable[..., ir.Expr]) -> Value:
+    args, keywords = arguments(t, node)
+    numbers = tuple(t.share(scalar(arg)) for arg in args)
+    return _checked(node, function, numbers, {k: t.share(scalar(v)) for k, v in keywords.items()})
+
+
+def _helper(t: Translator, node: ast.Call, function: Any) -> Value:
+    args, keywords = arguments(t, node)
+    if isinstance(function, MethodType):
+        function, args = function.__func__, (Object(function.__self__), *args)
+    source = _helper_source(function)
+    active = [t.frame.source, *(caller for caller, _ in t.frame.callers)]
+    if any(source.function is other.function for other in active):
+        raise Refusal(f"'{source.code.co_name}' calls itself, which a helper cannot; use a loop")
+    signature = inspect.signature(source.function)
+    given = bind(node, signature, args, keywords)
+    for name, parameter in signature.parameters.items():
+        if name not in given and parameter.default is not parameter.empty:
+            given[name] = t.captures.value(parameter.default, name)
+    return t.inline(source, node, given)
+
+
+def dtype_of(value: Value) -> ir.Type:
+    """The type that a dtype, a scalar type or a string names."""
+    if isinstance(value, DType):
+        return ir.Type(value.name)
+    if isinstance(value, Object) and isinstance(value.value, str | type):
+        if value.value in ir.ITEM_SIZES:
+            return ir.Type(str(value.value))
+        try:
+            return element_type(np.dtype(value.value))
+        except TypeError:
+            raise Refusal(f"{value.value!r} is not a dtype") from None
+    raise Refusal(f"expected a dtype, such as np.float32 or x.dtype, got {describe(value)}")
+
+
+def _len(t: Translator, node: ast.Call, of: Value, /) -> Value:
+    shape = shape_of(of)
+    if shape == () or isinstance(of, ir.Expr):
+        raise Refusal(
+            f"'{ast.unparse(node.args[0])}' has no len(): it is {describe(of)}", TypeError
+        )
+    return shape[0] if shape else integer(len(memory.items(t, of)))
+
+
+def _range(
+    t: Translator,
+    node: ast.Call,
+    start: Value,
+    stop: Value | None = None,
+    step: Value | None = None,
+    /,
+) -> Value:
+    parts = (_ZERO, start) if stop is None else (start, stop)
+    if step == _ZERO:
+        raise Refusal("the step of a range cannot be zero", ValueError)
+    whole = [
+        t.share(arithmetic.index(scalar(part), f"each argument of {ast.unparse(node)}"))
+        for part in (*parts, integer(1) if step is None else step)
+    ]
+    return Range(*whole)
+
+
+def _reversed(t: Translator, node: ast.Call, of: Value, /) -> Value:
+    if not isinstance(of, Range):
+        return memory.items(t, of)[::-1]
+    operate = arithmetic.operate
+    before = operate("subtract", of.start, of.step)
+    if of.step == integer(1):
+        last = operate("subtract", of.stop, of.step)
+    else:
+        beyond = operate("remainder", operate("subtract", of.start, of.stop), of.step)
+        last = operate("subtract", operate("add", of.stop, beyond), of.step)
+    return t.shared(Range(last, before, operate("negative", of.step)))
+
+
+def _enumerate(t: Translator, node: ast.Call, iterable: Value, start: Value = _ZERO) -> Value:
+    first = memory.known_integer(t, start, "the start of enumerate")
+    return tuple((integer(n), item) for n, item in enumerate(memory.items(t, iterable), first))
+
+
+def _zip(t: Translator, node: ast.Call, *iterables: Value, strict: Value = _ZERO) -> Value:
+    columns = [memory.items(t, iterable) for iterable in iterables]
+    if memory.known_integer(t, strict, "strict") and len(set(map(len, columns))) > 1:
+        raise Refusal("the arguments of zip differ in length", ValueError)
+    return tuple(zip(*columns, strict=False))
+
+
+def _extreme(name: str, t: Translator, node: ast.Call, first: Value, /, *others: Value) -> Value:
+    options = (first, *others) if others else memory.items(t, first)
+    if not options:
+        raise Refusal(f"an empty tuple has no {name}")
+    numbers = [t.share(scalar(option)) for option in options]
+    return functools.reduce(lambda a, b: t.share(library.extreme(name, a, b)), numbers)
+
+
+def _sum(t: Translator, node: ast.Call, terms: Value, /, start: Value = _ZERO) -> Value:
+    for term in memory.items(t, terms):
+        start = t.shared(expressions.binary(t, "add", start, term))
+    return start
+
+
+def _divmod(t: Translator, node: ast.Call, a: Value, b: Value, /) -> Value:
+    x, y = t.share(scalar(a)), t.share(scalar(b))
+    return arithmetic.operate("floor_divide", x, y), arithmetic.operate("remainder", x, y)
+
+
+def _local(t: Translator, node: ast.Call, n: Value, dtype: Value) -> Value:
+    return t.allocate(arithmetic.index(scalar(n), "the size of a local array"), dtype_of(dtype))
+
+
+def _atomic(
+    name: str, t: Translator, node: ast.Call, x: Value, index: Value, value: Value
+) -> Value:
+    syntax = dict(zip(("x", "index"), node.args, strict=False))
+    syntax |= {str(keyword.arg): keyword.value for keyword in node.keywords}
+    array = memory.writable(x, syntax.get("x", node))
+    memory.update(t, name, memory.element(t, array, index, syntax.get("index", node)), value)
+    return NONE
+
+
+def _type_limits(query: Callable[[str], Any], t: Translator, node: ast.Call, dtype: Value) -> Value:
+    name = dtype_of(dtype).name
+    try:
+        return Object(query(name))
+    except (TypeError, ValueError):
+        raise Refusal(f"'{ast.unparse(node.func)}' does not describe {name}") from None
+
+
+# The functions whose arguments or results are more than numbers.
+_BUILTINS: dict[Any, Callable[..., Value]] = {
+    len: _len,
+    range: _range,
+    reversed: _reversed,
+    enumerate: _enumerate,
+    zip: _zip,
+    min: functools.partial(_extreme, "minimum"),
+    max: functools.partial(_extreme, "maximum"),
+    sum: _sum,
+    divmod: _divmod,
+    np.finfo: functools.partial(_type_limits, functools.cache(np.finfo)),
+    np.iinfo: functools.partial(_type_limits, functools.cache(np.iinfo)),
+    language.local: _local,
+    language.atomic_min: functools.partial(_atomic, "minimum"),
+    language.atomic_max: functools.partial(_atomic, "maximum"),
+}

@@ -1,0 +1,226 @@
+"""Translates expressions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from autotune import ir
+from autotune.frontend import arithmetic, calls, flow, library, memory
+from autotune.frontend.values import (
+    DType,
+    Object,
+    Refusal,
+    Rows,
+    Value,
+    constant,
+    describe,
+    integer,
+    scalar,
+    shape_of,
+)
+
+if TYPE_CHECKING:
+    from autotune.frontend.translator import Translator
+
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "remainder",
+    ast.Pow: "power",
+    ast.LShift: "left_shift",
+    ast.RShift: "right_shift",
+    ast.BitAnd: "bitwise_and",
+    ast.BitOr: "bitwise_or",
+    ast.BitXor: "bitwise_xor",
+    ast.USub: "negative",
+    ast.Invert: "invert",
+    ast.Eq: "equal",
+    ast.NotEq: "not_equal",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+}
+
+
+def translate(t: Translator, node: ast.expr) -> Value:
+    match node:
+        case ast.Constant():
+            return t.captures.value(node.value, "")
+        case ast.Name():
+            return t.read(node.id)
+        case ast.Tuple():
+            return sequence(t, node.elts)
+        case ast.Attribute():
+            return attribute(t, t.value(node.value), node)
+        case ast.Subscript():
+            return memory.subscript(t, node)
+        case ast.Call():
+            return calls.translate(t, node)
+        case ast.BinOp():
+            return binary(t, operator_name(node.op), t.value(node.left), t.value(node.right))
+        case ast.UnaryOp(ast.Not()):
+            return arithmetic.negate(condition(t, node.operand))
+        case ast.UnaryOp(ast.UAdd()):
+            return scalar(t.value(node.operand))
+        case ast.UnaryOp():
+            return arithmetic.operate(operator_name(node.op), scalar(t.value(node.operand)))
+        case ast.BoolOp():
+            operands = [functools.partial(t.value, value) for value in node.values]
+            return _short_circuit(t, isinstance(node.op, ast.And), operands)
+        case ast.Compare():
+            return _chain(t, t.value(node.left), node.ops, node.comparators)
+        case ast.IfExp():
+            test = condition(t, node.test)
+            return flow.choose(t, test, lambda: t.value(node.body), lambda: t.value(node.orelse))
+        case ast.Slice():
+            raise Refusal("a kernel cannot slice an array; loop over it, or slice it in the call")
+    raise Refusal(f"an expression of kind {type(node).__name__} is not allowed in a kernel")
+
+
+def sequence(t: Translator, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
+    """The items of a tuple or the arguments of a call, starred ones spread."""
+    items: list[Value] = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            items += memory.items(t, t.value(node.value))
+        else:
+            items.append(t.value(node))
+    return tuple(items)
+
+
+def condition(t: Translator, node: ast.expr) -> ir.Expr:
+    """An expression of which only the truth matters."""
+    if isinstance(node, ast.BoolOp):
+        operands = [functools.partial(condition, t, value) for value in node.values]
+        return scalar(_short_circuit(t, isinstance(node.op, ast.And), operands))
+    return _truth(t.value(node))
+
+
+def _truth(value: Value) -> ir.Expr:
+    if isinstance(value, tuple):
+        return constant(bool(value))
+    if isinstance(value, Object) and isinstance(value.value, str | None):
+        return constant(bool(value.value))
+    return arithmetic.truth(scalar(value))
+
+
+def operator_name(operator: ast.AST) -> str:
+    if isinstance(operator, ast.MatMult):
+        raise Refusal("`@` is not allowed in a kernel; write the sum as a loop")
+    return _OPERATORS[type(operator)]
+
+
+def binary(t: Translator, name: str, a: Value, b: Value) -> Value:
+    if name == "add" and isinstance(a, tuple) and isinstance(b, tuple):
+        memory.check_tuple_length(len(a) + len(b))
+        return a + b
+    if name == "multiply" and isinstance(a, tuple):
+        count = memory.known_integer(t, b, "the count of a repeated tuple")
+        memory.check_tuple_length(len(a) * count)
+        return a * count
+    if name == "power":
+        return arithmetic.power(t.share(scalar(a)), scalar(b))
+    return arithmetic.operate(name, scalar(a), scalar(b))
+
+
+def _short_circuit(t: Translator, is_and: bool, operands: Sequence[Callable[[], Value]]) -> Value:
+    if len(operands) == 1:
+        return operands[0]()
+    first = t.shared(operands[0]())
+    test = _truth(first)
+
+    def rest() -> Value:
+        return _short_circuit(t, is_and, operands[1:])
+
+    def stop() -> Value:
+        return ir.Const(not is_and, test.type) if test is first else first
+
+    return flow.choose(t, test, rest, stop) if is_and else flow.choose(t, test, stop, rest)
+
+
+def _chain(t: Translator, left: Value, ops: list[ast.cmpop], others: list[ast.expr]) -> Value:
+    if len(ops) == 1:
+        return _compare(t, ops[0], left, t.value(others[0]))
+    middle = t.shared(t.value(others[0]))
+    links = [
+        lambda: _compare(t, ops[0], left, middle),
+        lambda: _chain(t, middle, ops[1:], others[1:]),
+    ]
+    return _short_circuit(t, True, links)
+
+
+def _compare(t: Translator, op: ast.cmpop, a: Value, b: Value) -> ir.Expr:
+    if isinstance(op, ast.In | ast.NotIn):
+        a = t.shared(a)
+        result = _combine(t, "bitwise_or", [_equal(t, a, item) for item in memory.items(t, b)])
+    elif isinstance(op, ast.Is | ast.IsNot):
+        if not isinstance(a, Object | DType) and not isinstance(b, Object | DType):
+            raise Refusal("`is` cannot compare numbers or arrays in a kernel; use ==")
+        result = constant(a == b)
+    elif isinstance(a, ir.Expr) or not isinstance(op, ast.Eq | ast.NotEq):
+        return arithmetic.compare(operator_name(op), scalar(a), scalar(b))
+    else:
+        result = _equal(t, a, b)
+    return (
+        arithmetic.negate(result) if isinstance(op, ast.NotIn | ast.IsNot | ast.NotEq) else result
+    )
+
+
+def _equal(t: Translator, a: Value, b: Value) -> ir.Expr:
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        if len(a) != len(b):
+            return constant(False)
+        return _combine(t, "bitwise_and", [_equal(t, *pair) for pair in zip(a, b, strict=True)])
+    if isinstance(a, DType) or isinstance(b, DType):
+        return constant(calls.dtype_of(a) == calls.dtype_of(b))
+    if isinstance(a, Object) and isinstance(b, Object):
+        return constant(bool(a.value == b.value))
+    return arithmetic.compare("equal", scalar(a), scalar(b))
+
+
+def _combine(t: Translator, name: str, tests: list[ir.Expr]) -> ir.Expr:
+    """`any` or `all`."""
+    if not tests:
+        return constant(name == "bitwise_and")
+    return functools.reduce(lambda a, b: t.share(arithmetic.operate(name, a, b)), tests)
+
+
+def attribute(t: Translator, of: Value, node: ast.Attribute) -> Value:
+    if isinstance(of, Object):
+        return t.captures.attribute(of.value, node.attr)
+    if isinstance(of, ir.Array | ir.Local | Rows):
+        shape = shape_of(of) or ()
+        match node.attr:
+            case "shape":
+                return shape
+            case "ndim":
+                return integer(len(shape))
+            case "size":
+                product = functools.partial(arithmetic.operate, "multiply")
+                return functools.reduce(product, shape) if shape else integer(1)
+            case "dtype":
+                return DType((of.table if isinstance(of, Rows) else of).type.name)
+        raise Refusal(f"an array has shape, ndim, size and dtype in a kernel, but no '{node.attr}'")
+    match of, node.attr:
+        case DType(), "type":
+            return of
+        case DType(name), "kind":
+            return Object(ir.Type(name).kind)
+        case DType(name), "itemsize":
+            return integer(ir.ITEM_SIZES[name])
+        case _, "real":
+            return library.real(scalar(of))
+        case _, "imag":
+            return library.imag(scalar(of))
+        case _, "dtype" if isinstance(of, ir.Expr) and not of.type.weak:
+            return DType(of.type.name)
+        case _, "shape" | "ndim" | "size" | "dtype":
+            raise memory.not_an_array(node.value, of)
+    raise Refusal(f"{describe(of)} has no attribute '{node.attr}' in a kernel")

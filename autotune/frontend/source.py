@@ -1,0 +1,154 @@
+"""Finds a function's syntax tree, and refuses the syntax that the language does not have."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import functools
+import inspect
+import warnings
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any
+
+from autotune import ir
+from autotune.errors import KernelError
+from autotune.language import source_lines
+
+_USE_A_LOOP = "write a `for` loop over a range"
+_REFUSED: dict[type[ast.AST], tuple[str, str]] = {
+    ast.Try: ("`try`", "arithmetic never raises, so test with `if`"),
+    ast.TryStar: ("`try`", "arithmetic never raises, so test with `if`"),
+    ast.Raise: ("`raise`", "check before the call, or store a flag in an array"),
+    ast.Assert: ("`assert`", "check before the call, or store a flag in an array"),
+    ast.With: ("`with`", "put it around the call"),
+    ast.Import: ("`import`", "import outside the function"),
+    ast.ImportFrom: ("`import`", "import outside the function"),
+    ast.Global: ("`global`", "store results in an array argument"),
+    ast.Nonlocal: ("`nonlocal`", "store results in an array argument"),
+    ast.Delete: ("`del`", "leave it out"),
+    ast.Match: ("`match`", "use `if` and `elif`"),
+    ast.FunctionDef: ("a nested function", "define it outside, marked @at.func"),
+    ast.AsyncFunctionDef: ("`async`", "use a plain `def`"),
+    ast.Lambda: ("`lambda`", "define a function outside, marked @at.func"),
+    ast.ClassDef: ("`class`", "define it outside the function"),
+    ast.Yield: ("`yield`", "store results in an array argument"),
+    ast.YieldFrom: ("`yield`", "store results in an array argument"),
+    ast.NamedExpr: ("`:=`", "assign in a statement of its own"),
+    ast.List: ("a list", "use a tuple, or at.local(n, dtype)"),
+    ast.Dict: ("a dict", "use a tuple, or at.local(n, dtype)"),
+    ast.Set: ("a set", "use a tuple"),
+    ast.ListComp: ("a comprehension", _USE_A_LOOP),
+    ast.SetComp: ("a comprehension", _USE_A_LOOP),
+    ast.DictComp: ("a comprehension", _USE_A_LOOP),
+    ast.GeneratorExp: ("a generator expression", _USE_A_LOOP),
+    ast.JoinedStr: ("an f-string", "format text outside the kernel"),
+}
+
+
+class Source:
+    """A function's source. The text is taken at once, and parsed when it is first needed."""
+
+    def __init__(self, function: Any) -> None:
+        self.lines = source_lines(function)
+        self.function = inspect.unwrap(function)
+        self.code: CodeType = self.function.__code__
+
+    def location(self, line: int) -> ir.Location:
+        text = self.lines[line - 1].strip() if line <= len(self.lines) else ""
+        return ir.Location(self.code.co_filename, line, text)
+
+    def error(self, message: str, line: int | None = None) -> KernelError:
+        return KernelError(f"{message}\n  {self.location(line or self.code.co_firstlineno)}")
+
+    @functools.cached_property
+    def tree(self) -> ast.FunctionDef:
+        name = self.code.co_name
+        if not self.lines:
+            raise self.error(
+                f"Python kept no source for '{name}', as happens with exec, `python -c` and the "
+                "plain prompt; define it in a file, a notebook cell or IPython"
+            )
+        if name == "<lambda>":
+            raise self.error("a lambda cannot be a kernel or a helper; write it with `def`")
+        module = _parse("".join(self.lines))
+        for statement in module.body:
+            if (statement.end_lineno or 0) < self.code.co_firstlineno:
+                continue
+            for node in ast.walk(statement):
+                if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and self._is_at(node):
+                    tree = self._checked(node)
+                    # A notebook compiles statement by statement, which gives other bytecode.
+                    if self._compiles_from([statement]) or self._compiles_from(module.body):
+                        return tree
+            break
+        raise self.error(
+            f"the source of '{name}' has changed since Python loaded it; reload its module, or "
+            "restart Python"
+        )
+
+    @functools.cached_property
+    def local_names(self) -> frozenset[str]:
+        return frozenset((*self.code.co_varnames, *self.code.co_cellvars))
+
+    def _is_at(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+        first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+        return (node.name, first) == (self.code.co_name, self.code.co_firstlineno)
+
+    def _checked(self, tree: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.FunctionDef:
+        if isinstance(tree, ast.AsyncFunctionDef):
+            raise self.error("`async` is not allowed in a kernel; use a plain `def`", tree.lineno)
+        if tree.args.vararg or tree.args.kwarg:
+            message = "*args and **kwargs are not allowed in a kernel; name each parameter"
+            raise self.error(message, tree.lineno)
+        for node in (node for statement in tree.body for node in ast.walk(statement)):
+            if isinstance(node, ast.For | ast.While) and node.orelse:
+                message = "`else` on a loop is not allowed in a kernel; set a flag before `break`"
+                raise self.error(message, node.lineno)
+            if isinstance(node, ast.stmt | ast.expr) and type(node) in _REFUSED:
+                what, advice = _REFUSED[type(node)]
+                raise self.error(f"{what} is not allowed in a kernel; {advice}", node.lineno)
+        return tree
+
+    def _compiles_from(self, body: list[ast.stmt]) -> bool:
+        """Whether these statements hold the very code that Python runs."""
+        flags = self.code.co_flags & __future__.annotations.compiler_flag
+        flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                module = compile(ast.Module(body, []), "", "exec", flags, dont_inherit=True)
+        except SyntaxError:
+            return False
+        return _meaning(self.code) in map(_meaning, _nested(module))
+
+
+@functools.lru_cache(maxsize=8)
+def _parse(text: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text)
+    except SyntaxError:
+        return ast.Module([], [])
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for item in code.co_consts:
+        if isinstance(item, CodeType):
+            yield from _nested(item)
+
+
+def _meaning(code: CodeType) -> tuple[Any, ...]:
+    names = code.co_name, code.co_names, code.co_varnames, code.co_freevars
+    constants = [item if isinstance(item, frozenset) else repr(item) for item in code.co_consts]
+    return code.co_firstlineno, code.co_code, names, constants
+
+
+def assigned_names(nodes: Sequence[ast.AST]) -> dict[str, ast.Name]:
+    """The names that this code assigns, each with a place where it does."""
+    return {n.id: n for node in nodes for n in names_in(node) if isinstance(n.ctx, ast.Store)}
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(node: ast.AST) -> tuple[ast.Name, ...]:
+    return tuple(child for child in ast.walk(node) if isinstance(child, ast.Name))

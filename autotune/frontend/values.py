@@ -1,0 +1,163 @@
+"""What a name can stand for while a kernel is translated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from autotune import ir
+from autotune.errors import KernelError
+
+WEAK_BOOL = ir.Type("bool", True)
+PYTHON_TYPES = {bool: WEAK_BOOL, int: ir.INT, float: ir.FLOAT, complex: ir.COMPLEX}
+
+
+class ArrayInfo(NamedTuple):
+    """All that the front end knows of an array argument."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class Refusal(Exception):
+    """An error that the translator raises again as `kind`, with the place in the user's source."""
+
+    def __init__(self, message: str, kind: type[Exception] = KernelError) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+@dataclass(frozen=True, eq=False)
+class Object:
+    """A Python object that is known while translating: a module, a function, `self`, None."""
+
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Object) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+@dataclass(frozen=True)
+class DType:
+    """A dtype, or its scalar type."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Range:
+    start: ir.Expr
+    stop: ir.Expr
+    step: ir.Expr
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table, or the part of it that some leading subscripts select."""
+
+    table: ir.Table
+    subscripts: tuple[ir.Expr, ...] = ()
+    weak: bool = False  # made from a tuple of Python numbers
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.table.shape[len(self.subscripts) :]
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """Stands for a name that cannot be read here. `reason` follows the name in a sentence."""
+
+    reason: str
+
+
+Value: TypeAlias = (
+    "ir.Expr | ir.Array | ir.Local | Rows | Range | DType | Object | Unusable | tuple[Value, ...]"
+)
+
+NONE = Object(None)
+UNASSIGNED = Unusable("may be unassigned here; give it a value on every path before this line")
+
+
+def integer(value: int) -> ir.Const:
+    return ir.Const(value, ir.INT)
+
+
+def constant(number: Any) -> ir.Const:
+    """A Python number, which is weak, or a NumPy scalar."""
+    if isinstance(number, np.generic):
+        return ir.Const(number.item(), element_type(number.dtype).computed)  # type: ignore[arg-type]
+    for python_type, weak_type in PYTHON_TYPES.items():
+        if isinstance(number, python_type):
+            return ir.Const(python_type(number), weak_type)
+    raise Refusal(f"expected a number, got {type(number).__name__}", TypeError)
+
+
+def element_type(dtype: np.dtype[Any]) -> ir.Type:
+    if dtype.name not in ir.ITEM_SIZES:
+        raise Refusal(f"kernels have no dtype {dtype}; use one of {', '.join(ir.ITEM_SIZES)}")
+    return ir.Type(dtype.name)
+
+
+def extent(array: ir.Array, axis: int) -> ir.Param:
+    return ir.Param(f"{array.name}_shape_{axis}", ir.INT)
+
+
+def shape_of(value: Value) -> tuple[ir.Expr, ...] | None:
+    """The extents of any kind of array."""
+    match value:
+        case ir.Array():
+            return tuple(extent(value, axis) for axis in range(value.ndim))
+        case ir.Local():
+            return (value.size,)
+        case Rows():
+            return tuple(map(integer, value.shape))
+    return None
+
+
+def map_scalars(function: Callable[[ir.Expr], ir.Expr], value: Value) -> Value:
+    """The same value, with `function` applied to each scalar in it."""
+    match value:
+        case tuple():
+            return tuple(map_scalars(function, item) for item in value)
+        case Range():
+            return Range(function(value.start), function(value.stop), function(value.step))
+        case Rows():
+            return Rows(value.table, tuple(map(function, value.subscripts)), value.weak)
+    return function(value) if isinstance(value, ir.Expr) else value
+
+
+def describe(value: Value) -> str:
+    """A value, as an error message names it."""
+    match value:
+        case ir.Array():
+            return f"the {value.ndim}-dimensional array argument '{value.label}'"
+        case ir.Local():
+            return "a local array"
+        case Rows():
+            return f"the table '{value.table.label}'"
+        case tuple():
+            return f"a tuple of {len(value)}"
+        case Object(None):
+            return "None"
+        case Object():
+            return f"a Python {type(value.value).__name__}"
+        case ir.Const() | ir.Var() | ir.Param() | ir.Op():
+            return f"a scalar of type {value.type.name}"
+    return f"a {type(value).__name__.lower()}"
+
+
+def scalar(value: Value) -> ir.Expr:
+    """The value, which must be a number."""
+    if isinstance(value, ir.Expr):
+        return value
+    if isinstance(value, ir.Array):
+        message = f"expected a number, got {describe(value)}; subscript it, or pass a scalar"
+        raise Refusal(message, TypeError)
+    raise Refusal(f"expected a number, got {describe(value)}")

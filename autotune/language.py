@@ -1,0 +1,86 @@
+"""The names that a kernel calls, as plain Python: what they mean when `py_func` runs."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+MAX_AXES = 8
+MISSING = object()  # in a guard: the name must stay absent
+LINES = "_autotune_lines"  # the attribute that marks a helper, and holds the lines of its file
+
+
+def grid(
+    *extents: Any, halo: int | Sequence[int] = 0, block: int | Sequence[int] | None = None
+) -> Iterable[Any]:
+    """A loop whose iterations are independent: `for i, j in at.grid(x, halo=1):`.
+
+    Give one array or shape tuple, or one int or range for each of 1 to 8 axes. `halo` leaves out
+    that many points at both ends of every axis, or of each. `block` fixes this loop's block,
+    fastest axis first. With one axis the loop variable is an int, else a tuple.
+    """
+    ranges = grid_ranges(extents, halo)
+    return ranges[0] if len(ranges) == 1 else itertools.product(*ranges)
+
+
+def grid_ranges(extents: Sequence[Any], halo: Any) -> tuple[range, ...]:
+    """The range of each axis of a grid, with the halo taken off."""
+    if len(extents) == 1 and isinstance(extents[0], tuple):
+        extents = extents[0]
+    elif len(extents) == 1 and getattr(extents[0], "ndim", 0):
+        extents = extents[0].shape
+    if not 1 <= len(extents) <= MAX_AXES:
+        raise ValueError(f"a grid has 1 to {MAX_AXES} axes, got {len(extents)}")
+    halos = halo if isinstance(halo, Sequence) else [halo] * len(extents)
+    if len(halos) != len(extents):
+        raise ValueError(f"halo must be an int or one for each of {len(extents)} axes, got {halo}")
+    if any(operator.index(width) < 0 for width in halos):
+        raise ValueError(f"halo must not be negative, got {halo}")
+    axes = (extent if isinstance(extent, range) else range(extent) for extent in extents)
+    return tuple(axis[width : -int(width) or None] for axis, width in zip(axes, halos, strict=True))
+
+
+def func(function: Function) -> Function:
+    """Marks a helper that kernels may call. It is inlined there, and stays callable from Python."""
+    setattr(function, LINES, source_lines(function))
+    return function
+
+
+def source_lines(function: Any) -> list[str]:
+    """The lines of the file or cell that defines a function, as it is now; empty if none."""
+    import linecache
+
+    while not hasattr(function, LINES) and hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    if hasattr(function, LINES):
+        return list(getattr(function, LINES))
+    if not hasattr(function, "__code__"):
+        raise TypeError(f"expected a Python function, got {type(function).__name__}")
+    linecache.checkcache(function.__code__.co_filename)
+    return linecache.getlines(function.__code__.co_filename, function.__globals__)
+
+
+def local(n: int, dtype: DTypeLike) -> NDArray[Any]:
+    """An array of `n` zeros, private to the iteration. `n` is a constant or an array extent."""
+    import numpy as np
+
+    return np.zeros(n, dtype)
+
+
+def atomic_min(x: Any, index: int | tuple[int, ...], value: Any) -> None:
+    """Lowers `x[index]` to `value`; safe when iterations share the element. NaN spreads."""
+    if value < x[index] or value != value:
+        x[index] = value
+
+
+def atomic_max(x: Any, index: int | tuple[int, ...], value: Any) -> None:
+    """Raises `x[index]` to `value`; safe when iterations share the element. NaN spreads."""
+    if value > x[index] or value != value:
+        x[index] = value
