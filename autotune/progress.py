@@ -67,7 +67,9 @@ class Progress:
             total=1.0,
             initial=share,
             postfix=status,
-            bar_format="{l_bar}{bar:20}|{postfix}" if bounded else "{desc}{postfix}",
+            bar_format="{desc}: |{bar:20}| {percentage:.0f}%{postfix}"
+            if bounded
+            else "{desc}{postfix}",
             file=sys.stdout if _in_notebook() else sys.stderr,
             miniters=0,
             leave=False,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import math
 import re
 import struct
@@ -21,6 +20,7 @@ from autotune.report.schema import (
     Kind,
     check,
     check_version,
+    dump,
     member,
     one_of,
     parse,
@@ -111,8 +111,7 @@ def _checksum(digest: str, code: bytes) -> bytes:
 
 
 def _dump(name: str, members: dict[str, Any]) -> bytes:
-    document = {"format": name, "version": VERSION, **members}
-    return json.dumps(document, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+    return dump({"format": name, "version": VERSION, **members})
 
 
 def _load(name: str, data: bytes) -> Any:

@@ -80,6 +80,8 @@ def _decode(source: Any, fields: dict[str, Kind], where: str) -> dict[str, Any]:
     check(source, OBJECT, where)
     values = {}
     for name, kind in fields.items():
-        value = member(source, name, kind, where)
+        value = source.get(name)
+        if not kind.accepts(value):  # `member` would do, but a warm start reads every trial
+            check(value, kind, f"{where}.{name}")
         values[name] = tuple(value) if type(value) is list else value
     return values

@@ -50,11 +50,12 @@ def plot(report: Report, x: str | None, y: str | None, loop: int | None) -> Figu
         raise ValueError(f"loop {loop} of {report.kernel} has no timed candidate to plot")
     x, y = _heat_map_axes(search, x, y)
 
+    # Outside rc_context, which would undo the settings of a back end that starts here.
+    figure = plt.figure(FigureClass=ReportFigure, figsize=(10, 5.6), layout="constrained")
+    # On its own opaque ground the figure reads the same in light and dark notebooks.
+    figure.patch.set_alpha(1.0)
     # Names are the user's, so a dollar sign in one is not the start of a formula.
     with plt.rc_context({"text.parse_math": False, "font.size": 9}):
-        figure = plt.figure(FigureClass=ReportFigure, figsize=(10, 5.6), layout="constrained")
-        # On its own opaque ground the figure reads the same in light and dark notebooks.
-        figure.patch.set_alpha(1.0)
         which = f", loop {loop}," if len(loops) > 1 else ""
         figure.suptitle(printable(f"{report.kernel}{which} on {report.device}"), weight="bold")
         grid = figure.add_gridspec(2, 2 if x else 1)
@@ -128,7 +129,7 @@ def _draw_heat_map(axes: Axes, search: LoopSearch, x: str, y: str | None) -> Non
     if len(columns) <= MAX_LABELLED_COLUMNS and len(rows) <= MAX_TICKS:
         for (row, column), time in np.ndenumerate(best):
             if not math.isnan(time):
-                ink = "black" if image.norm(time) < 0.45 else "white"
+                ink = "black" if np.less(image.norm(time), 0.45) else "white"
                 axes.text(column, row, number(time), ha="center", va="center", color=ink, size=8)
     failed = {cell(trial) for trial in search.trials if trial.status != "ok"}
     if failed := {place for place in failed if math.isnan(best[place])}:
@@ -137,7 +138,9 @@ def _draw_heat_map(axes: Axes, search: LoopSearch, x: str, y: str | None) -> Non
     if search.winner and any("winner" in search.role(trial) for trial in search.ranked):
         row, column = cell(search.winner)
         corner = (column - 0.5, row - 0.5)
-        axes.add_patch(Rectangle(corner, 1, 1, fill=False, ec=WINNER, lw=2.5, clip_on=False))
+        axes.add_patch(
+            Rectangle(corner, 1, 1, fill=False, ec=WINNER, lw=2.5, clip_on=False, zorder=3)
+        )
 
     axes.set_title("Best time in each cell\nframed: winner; cross: all failed; blank: not tried")
     _parameter_axis(axes.xaxis, x, list(columns))

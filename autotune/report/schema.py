@@ -1,4 +1,4 @@
-"""Checked access to JSON that came from a file. Errors say where in the document it is wrong."""
+"""JSON to and from files. What is read is checked, and errors say where it is wrong."""
 
 from __future__ import annotations
 
@@ -57,6 +57,23 @@ def parse(data: bytes) -> Any:
         return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"expected JSON: {error}") from None
+
+
+def dump(document: Any, indent: int | None = None) -> bytes:
+    """A document as strict JSON. Raises ValueError for what JSON cannot hold."""
+    separators = (",", ": " if indent else ":")
+    text = json.dumps(
+        document, indent=indent, separators=separators, allow_nan=False, default=_python_scalar
+    )
+    return text.encode() + b"\n"
+
+
+def _python_scalar(value: Any) -> Any:
+    import numpy as np
+
+    if not isinstance(value, np.bool_ | np.integer | np.float16 | np.float32):
+        raise ValueError(f"expected a value that JSON can hold, got {reprlib.repr(value)}")
+    return value.item()
 
 
 def check(value: Any, kind: Kind, where: str) -> Any:

@@ -7,7 +7,6 @@ So each result, and the document, also has a member "autotune", from which our o
 from __future__ import annotations
 
 import gzip
-import json
 import math
 import statistics
 import zlib
@@ -28,6 +27,7 @@ from autotune.report.schema import (
     Kind,
     check,
     check_version,
+    dump,
     member,
     one_of,
     parse,
@@ -74,7 +74,7 @@ def save(report: Report, path: str | PathLike[str]) -> None:
         EXTENSION: {"version": EXTENSION_VERSION, **heading},
         "results": [_result(trial) for trial in report.trials],
     }
-    data = json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
+    data = dump(document, indent=1)
     target = Path(path).expanduser()
     target.write_bytes(gzip.compress(data) if target.suffix == ".gz" else data)
 
