@@ -5,12 +5,43 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <stdint.h>
+
 #include "error.h"
 
 /* Sets the Python exception that matches `error`, and returns NULL. */
 PyObject *at_raise(const at_error *error);
 
+/* A new reference to an attribute of a module, which is imported if need be. */
+PyObject *at_import(const char *module, const char *name);
+
+PyObject *at_tuple_of(const int64_t values[], int count);
+
+/* Reads a sequence of at most `room` ints; gives their number, or -1. */
+int at_read_ints(PyObject *sequence, int64_t values[], int room);
+
+/* For the "O&" format: exactly three ints. */
+int at_convert_triple(PyObject *sequence, void *triple);
+
+/* Evaluates a call into the core with the GIL released. */
+#define AT_WITHOUT_GIL(call)                                                                       \
+    __extension__({                                                                                \
+        PyThreadState *thread_ = PyEval_SaveThread();                                              \
+        bool result_ = (call);                                                                     \
+        PyEval_RestoreThread(thread_);                                                             \
+        result_;                                                                                   \
+    })
+
 /* Each adds one file's types and functions to the module; -1 on failure. */
+int at_add_arrays(PyObject *module);
+int at_add_view(PyObject *module);
+int at_add_layout(PyObject *module);
+int at_add_device(PyObject *module);
+int at_add_compilers(PyObject *module);
+int at_add_program(PyObject *module);
+int at_add_recipe(PyObject *module);
+int at_add_mirror(PyObject *module);
+int at_add_launcher(PyObject *module);
 int at_add_search(PyObject *module);
 
 #endif

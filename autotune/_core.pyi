@@ -1,0 +1,166 @@
+from collections.abc import Sequence
+from typing import Any, final
+
+from autotune.steps import Step
+
+MAX_AXES: int
+MAX_ARGUMENTS: int
+MAX_SLOTS: int
+
+_Triple = tuple[int, int, int]
+_Limits = tuple[int, _Triple, _Triple, int]  # threads, block, grid, shared bytes
+
+# Arrays. A set of arguments is a mask, with a bit for each position.
+
+@final
+class View:
+    handle: int  # an OpenCL buffer; else 0, and the offset is an address
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    size: int
+    dtype: str
+    itemsize: int
+    place: tuple[str, int]
+    readonly: bool
+    stream: int | None
+    span: tuple[int, int]  # in bytes, counted like the offset
+    order: tuple[int, ...]
+    kind: str
+    def __new__(
+        cls,
+        offset: int,
+        shape: Sequence[int],
+        byte_strides: Sequence[int],
+        dtype: str,
+        place: tuple[str, int],
+        *,
+        handle: int = 0,
+        readonly: bool = False,
+        stream: int | None = None,
+        owner: object = None,
+    ) -> View: ...
+    @classmethod
+    def from_capsule(cls, capsule: object, /) -> View: ...
+
+def read(value: object, name: str, /) -> Any:
+    """A View for an array; any other argument as it is."""
+
+def know_cupy(array_type: type, current_stream: object, /) -> None: ...
+def know_torch(tensor_type: type, exchange_api: object, /) -> None: ...
+
+# Axes, blocks and grids.
+
+def arrange_axes(
+    extents: Sequence[int],
+    traffic: list[tuple[float, tuple[int, ...]]],
+    kept: int,
+    leading: int,
+    widest_span: int,
+    /,
+) -> tuple[tuple[int, ...], tuple[int, ...], int]:
+    """The order, the axis that absorbs each (or -1), and the index width.
+
+    The axes in the mask `kept`, and the `leading` fastest, are neither merged nor dropped.
+    """
+
+def permute_block(block: Sequence[int], order: Sequence[int], /) -> tuple[int, ...]: ...
+def cover(threads: Sequence[int], block: Sequence[int], /) -> tuple[_Triple, bool]:
+    """The blocks along each axis, and whether they need the linear grid."""
+
+def reciprocal(divisor: int, bits: int, /) -> tuple[int, int]: ...
+def gpu_blocks(
+    threads: Sequence[int], max_threads: int, max_block: _Triple, crossed: bool, /
+) -> list[_Triple]: ...
+def cpu_blocks(points: Sequence[int], cores: int, crossed: bool, /) -> list[_Triple]: ...
+def check_geometry(grid: Sequence[int], block: Sequence[int], limits: _Limits, /) -> None: ...
+
+# Devices and compilers.
+
+@final
+class Device:
+    platform: str
+    index: int
+    name: str
+    driver: str
+    limits: _Limits
+    is_cpu: bool
+    has_float64: bool
+    has_atomics64: bool
+    has_exact_divide: bool
+    capability: int
+    cores: int
+    cache_bytes: int
+    peak_gbps: float
+    def __new__(cls, platform: str, index: int, context: int = 0, handle: int = 0) -> Device: ...
+    def capturing(self, stream: int, /) -> bool: ...
+    def synchronize(self) -> None: ...
+    def fault_word(self) -> memoryview | None:
+        """A new word for asynchronous launches to report in; None where calls wait instead."""
+
+def count_devices(platform: str, /) -> int: ...
+def cuda_version() -> tuple[int, int]: ...
+def cuda_locate(address: int, /) -> int: ...
+def load_nvrtc(path: str, /) -> tuple[int, int]: ...
+def compile(
+    device: Device | None, text: str, file: str, options: tuple[str, ...], names: tuple[str, ...], /
+) -> tuple[bytes | None, str, str, str]:
+    """Code, log, assembly and facts, from an OpenCL device's compiler or else from NVRTC."""
+
+@final
+class Program:
+    registers: int
+    max_threads: int
+    required_block: _Triple | None
+    def __new__(cls, device: Device, code: bytes, entry: str) -> Program: ...
+
+# Launching and timing.
+
+@final
+class Recipe:
+    def __new__(
+        cls,
+        device: Device,
+        steps: tuple[tuple[Program, Step], ...],
+        sequence: tuple[int, ...],
+        *,
+        writes: int = 0,
+        stream: int | None = None,
+        fault: memoryview | None = None,
+        guards: tuple[tuple[object, str | None, object], ...] = (),
+        message: str | None = None,
+        while_capturing: bool = False,
+    ) -> Recipe: ...
+
+# A recipe, the launches before it, and the arrays to restore before each run.
+_Run = tuple[Recipe, Recipe | None, int]
+
+@final
+class Mirror:
+    arguments: tuple[Any, ...]
+    def __new__(
+        cls,
+        device: Device,
+        arguments: tuple[Any, ...],
+        chosen: int,
+        *,
+        on_host: bool = False,
+        spans: tuple[tuple[int, int], ...] | None = None,
+        after: int | None = None,
+    ) -> Mirror: ...
+    def reset(self, chosen: int, /) -> None: ...
+    def run(self, recipe: Recipe, prefix: Recipe | None, stale: int, /) -> None: ...
+    def measure(self, run: _Run, best_us: float, /) -> tuple[tuple[float, ...], int]:
+        """Samples in microseconds, and the runs in each."""
+
+    def sample(self, run: _Run, repeats: int, count: int, /) -> tuple[float, ...]: ...
+    def close(self) -> None: ...
+
+class Launcher:
+    def __init__(
+        self, names: tuple[str, ...], defaults: dict[str, Any], positional_only: int, positional: int
+    ) -> None: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> None: ...
+    def _forget(self) -> None: ...
+
+def set_options_token(token: int, for_thread: bool, /) -> None: ...

@@ -1,0 +1,88 @@
+"""Sources, binaries and launches as plain data, which can be sent to another process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+Triple = tuple[int, int, int]
+
+# In the order of at_slot_kind.
+_POINTER, _OFFSET, _SCALAR, _CONSTANT, _FAULT, _LOCAL = range(6)
+
+
+class Source(NamedTuple):
+    text: str
+    entry: str
+    """The kernel's name; for NVRTC, any expression that names it."""
+    options: tuple[str, ...] = ()
+    questions: tuple[str, ...] = ()
+    """More expressions for NVRTC to give the lowered names of."""
+    includes: str = ""
+    """A digest of the files that the text includes."""
+
+
+class Binary(NamedTuple):
+    code: bytes
+    entry: str
+    facts: tuple[str, ...] = ()
+    """NVRTC: an answer to each question. OpenCL: a line for each parameter."""
+    assembly: str = ""
+
+
+class Slot(NamedTuple):
+    """Where one parameter of a launch gets its value."""
+
+    kind: int
+    position: int = 0
+    dtype: str = ""
+    data: bytes = b""
+    size: int = 8
+
+    @classmethod
+    def pointer(cls, position: int, size: int = 8) -> Slot:
+        """An array's address or buffer; or, to fill a symbol, its first `size` bytes."""
+        return cls(_POINTER, position, size=size)
+
+    @classmethod
+    def offset(cls, position: int) -> Slot:
+        """Where an array starts in its OpenCL buffer, in bytes."""
+        return cls(_OFFSET, position)
+
+    @classmethod
+    def scalar(cls, position: int, dtype: str, size: int, label: str) -> Slot:
+        """A scalar of the call, converted with a range check. No half type."""
+        return cls(_SCALAR, position, dtype, label.encode(), size)
+
+    @classmethod
+    def constant(cls, data: bytes) -> Slot:
+        return cls(_CONSTANT, data=data, size=len(data))
+
+    @classmethod
+    def fault(cls) -> Slot:
+        return cls(_FAULT)
+
+    @classmethod
+    def local(cls, size: int) -> Slot:
+        return cls(_LOCAL, size=size)
+
+
+class Step(NamedTuple):
+    grid: Triple
+    block: Triple | None
+    """None leaves it to the OpenCL runtime; the grid then counts threads."""
+    slots: tuple[Slot, ...]
+    shared: int = 0
+    symbols: tuple[tuple[str, Slot], ...] = ()
+
+    @property
+    def checks_bounds(self) -> bool:
+        return Slot.fault() in self.slots
+
+
+def mask(positions: Iterable[int]) -> int:
+    """A set of arguments, as the core takes it."""
+    return sum(1 << position for position in set(positions))
+
+
+EVERY_ARGUMENT = 2**64 - 1

@@ -1,0 +1,74 @@
+#include "launch/key.h"
+
+#include <string.h>
+#include <unistd.h>
+
+static uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9E3779B97F4A7C15U;
+    return hash ^ hash >> 32;
+}
+
+static int64_t *add_view(int64_t *word, const at_view *view) {
+    *word++ = AT_ARRAY | view->dtype << 2 | view->ndim << 8 | view->readonly << 14 |
+              (view->data.offset & (AT_PACK_BYTES - 1)) << 16 | view->place.platform << 24 |
+              (int64_t)view->place.index * ((int64_t)1 << 32);
+    for (int axis = 0; axis < view->ndim; axis++) {
+        *word++ = view->shape[axis];
+        *word++ = view->strides[axis];
+    }
+    return word;
+}
+
+static int64_t *add_overlaps(int64_t *word, const at_argument arguments[], int count) {
+    at_span spans[AT_MAX_ARGUMENTS];
+    for (int at = 0; at < count; at++) {
+        const at_pointer *data = &arguments[at].view.data;
+        spans[at] =
+            arguments[at].kind == AT_ARRAY ? at_view_span(&arguments[at].view) : (at_span){0};
+        for (int other = 0; other < at; other++) {
+            const at_pointer *other_data = &arguments[other].view.data;
+            if (at_spans_meet(spans[at], spans[other]) && data->handle == other_data->handle) {
+                *word++ = at * AT_MAX_ARGUMENTS + other;
+                *word++ = data->offset - other_data->offset;
+            }
+        }
+    }
+    return word;
+}
+
+void at_key_build(at_key *key, const int64_t options[AT_OPTION_WORDS],
+                  const at_argument arguments[], int count, at_mask deciding) {
+    memcpy(key->words, options, AT_OPTION_WORDS * sizeof *options);
+    int64_t *word = key->words + AT_OPTION_WORDS;
+    for (int at = 0; at < count; at++) {
+        const at_argument *argument = &arguments[at];
+        if (argument->kind == AT_ARRAY) {
+            word = add_view(word, &argument->view);
+        } else if (argument->kind == AT_TOKEN) {
+            *word++ = AT_TOKEN;
+            *word++ = argument->token;
+        } else {
+            bool decides = at_in_mask(deciding, at);
+            *word++ =
+                AT_SCALAR | argument->scalar.dtype << 2 | argument->scalar.weak << 8 | decides << 9;
+            if (decides) {
+                memcpy(word, argument->scalar.parts, sizeof argument->scalar.parts);
+                word += 2;
+            }
+        }
+    }
+    key->length = (size_t)(add_overlaps(word, arguments, count) - key->words);
+    key->hash = 0;
+    for (size_t at = 0; at < key->length; at++)
+        key->hash = mix(key->hash, (uint64_t)key->words[at]);
+}
+
+int64_t at_environment_hash(void) {
+    static const char prefix[] = "AUTOTUNE_";
+    uint64_t hash = 0;
+    for (char **entry = environ; entry && *entry; entry++)
+        if (**entry == *prefix && strncmp(*entry, prefix, sizeof prefix - 1) == 0)
+            for (const char *letter = *entry + sizeof prefix - 1; *letter; letter++)
+                hash = mix(hash, (unsigned char)*letter);
+    return (int64_t)hash;
+}

@@ -1,0 +1,28 @@
+/* All that a recipe depends on, as a run of words. */
+#ifndef AT_LAUNCH_KEY_H
+#define AT_LAUNCH_KEY_H
+
+#include <stddef.h>
+
+#include "launch/argument.h"
+
+enum {
+    AT_OPTION_WORDS = 3,
+    /* For each argument: its description, and its offset from each that it overlaps. */
+    AT_KEY_WORDS = AT_OPTION_WORDS + AT_MAX_ARGUMENTS * (1 + 2 * AT_MAX_AXES + AT_MAX_ARGUMENTS),
+};
+
+typedef struct {
+    uint64_t hash;
+    size_t length;
+    int64_t words[AT_KEY_WORDS];
+} at_key;
+
+/* Scalars count by their type alone, unless they are `deciding`. */
+void at_key_build(at_key *, const int64_t options[AT_OPTION_WORDS], const at_argument arguments[],
+                  int count, at_mask deciding);
+
+/* Changes whenever an AUTOTUNE_ variable does. */
+int64_t at_environment_hash(void);
+
+#endif

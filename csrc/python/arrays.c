@@ -1,0 +1,238 @@
+/* Reads the common arguments without running Python: numbers, NumPy and CuPy arrays, PyTorch
+ * tensors. Anything else, and anything amiss, goes to autotune.arrays, which words the errors. */
+#include "python/dlpack.h"
+#include "python/objects.h"
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#include <numpy/arrayobject.h>
+
+#define NAMES(X)                                                                                   \
+    X(data) X(ptr) X(device_id) X(shape) X(strides) X(dtype) X(requires_grad) X(is_neg) X(is_conj)
+#define DECLARE(name) PyObject *name;
+static struct { NAMES(DECLARE) } names;
+
+/* Found by autotune.arrays when it first meets an array of that library. */
+static PyObject *cupy_type, *cupy_current_stream, *torch_type;
+static const at_dlpack_exchange *torch_exchange;
+
+static at_dtype dtype_of(PyArray_Descr *descriptor) {
+    bool plain = PyTypeNum_ISNUMBER(descriptor->type_num) && PyArray_ISNBO(descriptor->byteorder);
+    return plain ? at_dtype_of(descriptor->kind, PyDataType_ELSIZE(descriptor)) : AT_NO_DTYPE;
+}
+
+static bool read_numpy(PyArrayObject *array, at_view *view) {
+    view->dtype = dtype_of(PyArray_DESCR(array));
+    view->ndim = PyArray_NDIM(array);
+    if (view->dtype == AT_NO_DTYPE || view->ndim > AT_MAX_AXES)
+        return false;
+    view->data = at_host_pointer(PyArray_DATA(array));
+    view->place = (at_place){AT_CPU, 0};
+    view->readonly = !PyArray_ISWRITEABLE(array);
+    view->has_stream = false;
+    for (int axis = 0; axis < view->ndim; axis++) {
+        view->shape[axis] = PyArray_DIM(array, axis);
+        view->strides[axis] = PyArray_STRIDE(array, axis);
+    }
+    return at_view_settle(view);
+}
+
+static bool is_false(PyObject *result) {
+    Py_XDECREF(result);
+    return result == Py_False;
+}
+
+static bool read_torch(PyObject *object, at_view *view) {
+    at_dlpack_tensor tensor;
+    if (!is_false(PyObject_GetAttr(object, names.requires_grad)) ||
+        !is_false(PyObject_CallMethodNoArgs(object, names.is_neg)) ||
+        torch_exchange->describe(object, &tensor) != 0 || at_dlpack_read(&tensor, view))
+        return false;
+    if (at_dtypes[view->dtype].kind == 'c' &&
+        !is_false(PyObject_CallMethodNoArgs(object, names.is_conj)))
+        return false;
+    return !view->has_stream || torch_exchange->current_stream(
+                                    tensor.device_type, tensor.device_index, &view->stream) == 0;
+}
+
+static bool get_int(PyObject *object, PyObject *name, int64_t *value) {
+    PyObject *number = object ? PyObject_GetAttr(object, name) : NULL;
+    *value = number ? PyLong_AsLongLong(number) : -1;
+    Py_XDECREF(number);
+    return *value >= 0;
+}
+
+static int get_ints(PyObject *object, PyObject *name, int64_t values[]) {
+    PyObject *sequence = PyObject_GetAttr(object, name);
+    int count = sequence ? at_read_ints(sequence, values, AT_MAX_AXES) : -1;
+    Py_XDECREF(sequence);
+    return count;
+}
+
+static bool read_cupy_stream(int64_t index, at_view *view) {
+    int64_t handle = 0;
+    PyObject *device = PyLong_FromLongLong(index);
+    PyObject *stream = device ? PyObject_CallOneArg(cupy_current_stream, device) : NULL;
+    bool done = get_int(stream, names.ptr, &handle);
+    Py_XDECREF(stream);
+    Py_XDECREF(device);
+    view->has_stream = true;
+    view->stream = handle == 1 ? NULL : (void *)(intptr_t)handle; /* both name the default one */
+    return done;
+}
+
+static bool read_cupy(PyObject *array, at_view *view) {
+    int64_t index = 0;
+    PyObject *memory = PyObject_GetAttr(array, names.data);
+    bool done =
+        get_int(memory, names.ptr, &view->data.offset) && get_int(memory, names.device_id, &index);
+    Py_XDECREF(memory);
+    PyObject *dtype = done ? PyObject_GetAttr(array, names.dtype) : NULL;
+    view->dtype =
+        dtype && PyArray_DescrCheck(dtype) ? dtype_of((PyArray_Descr *)dtype) : AT_NO_DTYPE;
+    Py_XDECREF(dtype);
+    if (view->dtype == AT_NO_DTYPE)
+        return false;
+    view->data.handle = NULL;
+    view->place = (at_place){AT_CUDA, (int)index};
+    view->readonly = false;
+    view->ndim = get_ints(array, names.shape, view->shape);
+    return view->ndim >= 0 && get_ints(array, names.strides, view->strides) == view->ndim &&
+           at_view_settle(view) && read_cupy_stream(index, view);
+}
+
+static bool read_array(PyObject *object, at_view *view) {
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    if (type == torch_type)
+        return read_torch(object, view);
+    if (type == cupy_type)
+        return read_cupy(object, view);
+    if (PyArray_CheckExact(object))
+        return read_numpy((PyArrayObject *)object, view);
+    if (type == (PyObject *)&at_view_type)
+        *view = ((at_view_object *)object)->view;
+    return type == (PyObject *)&at_view_type;
+}
+
+static bool read_integer(PyObject *object, at_scalar *scalar) {
+    int overflow = 0;
+    scalar->integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (overflow > 0) {
+        scalar->dtype = AT_UINT64;
+        scalar->integer = (int64_t)PyLong_AsUnsignedLongLong(object);
+    }
+    return overflow >= 0 && (scalar->integer != -1 || !PyErr_Occurred());
+}
+
+static bool read_scalar(PyObject *object, at_scalar *scalar) {
+    if (PyFloat_CheckExact(object)) {
+        *scalar = (at_scalar){AT_FLOAT64, true, .parts = {PyFloat_AS_DOUBLE(object), 0}};
+        return true;
+    }
+    *scalar = (at_scalar){.dtype = AT_NO_DTYPE, .weak = true};
+    if (PyBool_Check(object)) {
+        scalar->dtype = AT_BOOL;
+    } else if (PyLong_CheckExact(object)) {
+        scalar->dtype = AT_INT64;
+    } else if (PyComplex_CheckExact(object)) {
+        scalar->dtype = AT_COMPLEX128;
+    } else if (PyArray_IsScalar(object, Generic)) {
+        PyArray_Descr *descriptor = PyArray_DescrFromScalar(object);
+        *scalar = (at_scalar){.dtype = descriptor ? dtype_of(descriptor) : AT_NO_DTYPE};
+        Py_XDECREF(descriptor);
+    }
+    if (scalar->dtype == AT_NO_DTYPE)
+        return false;
+    if (scalar->dtype == AT_BOOL)
+        return (scalar->integer = PyObject_IsTrue(object)) >= 0;
+    if (scalar->dtype <= AT_UINT64)
+        return read_integer(object, scalar);
+    Py_complex value = PyComplex_AsCComplex(object);
+    scalar->parts[0] = value.real;
+    scalar->parts[1] = value.imag;
+    return !PyErr_Occurred();
+}
+
+static bool read_directly(PyObject *object, at_argument *argument) {
+    argument->kind = AT_ARRAY;
+    if (read_array(object, &argument->view))
+        return true;
+    argument->kind = AT_SCALAR;
+    return !PyErr_Occurred() && read_scalar(object, &argument->scalar);
+}
+
+bool at_read_argument(PyObject *object, PyObject *name, at_argument *argument, PyObject **keep) {
+    static PyObject *describe;
+    if (read_directly(object, argument))
+        return true;
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
+        return false;
+    PyErr_Clear();
+    if (!describe)
+        describe = at_import("autotune.arrays", "describe");
+    *keep = describe ? PyObject_CallFunctionObjArgs(describe, object, name, NULL) : NULL;
+    if (!*keep)
+        return false;
+    if (!PyBytes_Check(*keep))
+        return read_directly(*keep, argument);
+    argument->kind = AT_TOKEN;
+    argument->token = PyObject_Hash(*keep);
+    return true;
+}
+
+static PyObject *read_object(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *object = NULL;
+    PyObject *name = NULL;
+    PyObject *keep = NULL;
+    PyObject *result = NULL;
+    at_argument argument;
+    if (PyArg_ParseTuple(args, "OU", &object, &name) &&
+        at_read_argument(object, name, &argument, &keep)) {
+        PyObject *reading = keep && argument.kind != AT_TOKEN ? keep : object;
+        result =
+            argument.kind == AT_ARRAY ? at_view_wrap(&argument.view, reading) : Py_NewRef(reading);
+    }
+    Py_XDECREF(keep);
+    return result;
+}
+
+static PyObject *know_cupy(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *type = NULL;
+    PyObject *current_stream = NULL;
+    if (!PyArg_ParseTuple(args, "OO", &type, &current_stream))
+        return NULL;
+    Py_XSETREF(cupy_current_stream, Py_NewRef(current_stream));
+    Py_XSETREF(cupy_type, Py_NewRef(type));
+    Py_RETURN_NONE;
+}
+
+static PyObject *know_torch(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *type = NULL;
+    PyObject *capsule = NULL;
+    if (!PyArg_ParseTuple(args, "OO", &type, &capsule))
+        return NULL;
+    const char *name = "dlpack_exchange_api";
+    const at_dlpack_exchange *exchange =
+        PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
+    if (exchange && exchange->major == 1 && exchange->describe) {
+        torch_exchange = exchange;
+        Py_XSETREF(torch_type, Py_NewRef(type));
+    }
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"read", read_object, METH_VARARGS, NULL},
+    {"know_cupy", know_cupy, METH_VARARGS, NULL},
+    {"know_torch", know_torch, METH_VARARGS, NULL},
+    {NULL},
+};
+
+int at_add_arrays(PyObject *module) {
+#define INTERN(name) (names.name = PyUnicode_InternFromString(#name)) &&
+    bool ready = NAMES(INTERN) PyArray_ImportNumPyAPI() == 0;
+    return ready ? PyModule_AddFunctions(module, functions) : -1;
+}

@@ -1,0 +1,58 @@
+#include "python/dlpack.h"
+
+typedef struct {
+    uint32_t major, minor;
+    void *unused[2];
+    uint64_t flags;
+    at_dlpack_tensor tensor;
+} versioned_tensor;
+
+enum { READ_ONLY = 1, COPIED = 2 };
+
+const char *at_dlpack_read(const at_dlpack_tensor *tensor, at_view *view) {
+    static const char kinds[] = "iuf?Ecb"; /* by type code */
+    bool known =
+        tensor->lanes == 1 && tensor->type_code < sizeof kinds - 1 && tensor->bits % 8 == 0;
+    view->dtype = known ? at_dtype_of(kinds[tensor->type_code], tensor->bits / 8) : AT_NO_DTYPE;
+    if (view->dtype == AT_NO_DTYPE)
+        return "its dtype is not one that kernels take";
+    if (tensor->ndim < 0 || tensor->ndim > AT_MAX_AXES)
+        return "it has more than 12 axes";
+    if (tensor->device_type == AT_DLPACK_CUDA || tensor->device_type == AT_DLPACK_MANAGED)
+        view->place = (at_place){AT_CUDA, tensor->device_index};
+    else if (tensor->device_type == AT_DLPACK_CPU || tensor->device_type == AT_DLPACK_PINNED)
+        view->place = (at_place){AT_CPU, 0};
+    else
+        return "it is neither on the host nor on a CUDA device";
+
+    view->data = at_advance(at_host_pointer(tensor->data), (int64_t)tensor->byte_offset);
+    view->ndim = tensor->ndim;
+    view->readonly = false;
+    view->has_stream = view->place.platform == AT_CUDA;
+    view->stream = NULL;
+    uint64_t dense = 1;
+    for (int axis = view->ndim - 1; axis >= 0; axis--) {
+        /* Unsigned, because some exporters divide a negative stride in bytes as unsigned: this
+         * product wraps back to it. */
+        uint64_t stride = tensor->strides ? (uint64_t)tensor->strides[axis] : dense;
+        view->strides[axis] = (int64_t)(stride * (tensor->bits / 8U));
+        view->shape[axis] = tensor->shape[axis];
+        dense *= (uint64_t)tensor->shape[axis];
+    }
+    if (!tensor->data && dense > 0)
+        return "it has no memory";
+    return at_view_settle(view) ? NULL : "its elements are misaligned";
+}
+
+const char *at_dlpack_read_capsule(PyObject *capsule, at_view *view) {
+    if (PyCapsule_IsValid(capsule, "dltensor"))
+        return at_dlpack_read(PyCapsule_GetPointer(capsule, "dltensor"), view);
+    if (!PyCapsule_IsValid(capsule, "dltensor_versioned"))
+        return "its __dlpack__ returned no DLPack capsule";
+    const versioned_tensor *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (versioned->major != 1)
+        return "it speaks a DLPack version other than 1";
+    const char *fault = at_dlpack_read(&versioned->tensor, view);
+    view->readonly = versioned->flags & (READ_ONLY | COPIED); /* a store to a copy would be lost */
+    return fault;
+}

@@ -1,0 +1,253 @@
+/* The base of every kernel. A warm call stays here, and allocates nothing; a miss calls the
+ * subclass's _prepare. */
+#include "python/objects.h"
+
+#include "backend/cuda.h"
+#include "python/table.h"
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc call;
+    PyObject *names;    /* of the parameters */
+    PyObject *defaults; /* a dict, by name */
+    Py_ssize_t positional_only, positional;
+    at_mask deciding;              /* only grows, so that keys made before stay right */
+    volatile uint32_t *fault_word; /* of the last asynchronous launch that checked bounds */
+    at_table table;
+} launcher;
+
+/* What at.configure has set: equal tokens stand for equal options. */
+static int64_t process_options;
+static _Thread_local int64_t thread_options;
+
+static PyObject *find_keyword(PyObject *name, PyObject *const values[], PyObject *keywords) {
+    for (Py_ssize_t at = 0; keywords && at < PyTuple_GET_SIZE(keywords); at++) {
+        PyObject *keyword = PyTuple_GET_ITEM(keywords, at);
+        if (keyword == name || PyUnicode_Compare(keyword, name) == 0)
+            return values[at];
+    }
+    return NULL;
+}
+
+/* False if the arguments do not suit the parameters. */
+static bool bind(const launcher *self, PyObject *const args[], Py_ssize_t given, PyObject *keywords,
+                 PyObject *bound[]) {
+    Py_ssize_t unused = keywords ? PyTuple_GET_SIZE(keywords) : 0;
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(self->names); at++) {
+        PyObject *name = PyTuple_GET_ITEM(self->names, at);
+        bound[at] = at < given ? args[at] : NULL;
+        if (!bound[at] && at >= self->positional_only) {
+            bound[at] = find_keyword(name, args + given, keywords);
+            unused -= bound[at] != NULL;
+        }
+        if (!bound[at])
+            bound[at] = PyDict_GetItem(self->defaults, name);
+        if (!bound[at])
+            return false;
+    }
+    return given <= self->positional && unused == 0;
+}
+
+/* Has the subclass say what is wrong. */
+static PyObject *refuse(PyObject *self, PyObject *const args[], Py_ssize_t given,
+                        PyObject *keywords) {
+    PyObject *method = PyObject_GetAttrString(self, "_bind");
+    PyObject *bound = method ? PyObject_Vectorcall(method, args, (size_t)given, keywords) : NULL;
+    Py_XDECREF(method);
+    if (bound)
+        PyErr_SetString(PyExc_TypeError, "the arguments do not suit the kernel's parameters");
+    Py_XDECREF(bound);
+    return NULL;
+}
+
+static void build_key(const launcher *self, const at_argument arguments[], int count, at_key *key) {
+    int64_t options[AT_OPTION_WORDS] = {process_options, thread_options, at_environment_hash()};
+    at_key_build(key, options, arguments, count, self->deciding);
+}
+
+static bool is_current(const at_recipe_object *found, const at_argument arguments[], int count) {
+    bool capturing = true;
+    if (found->while_capturing) {
+        void *stream = at_recipe_stream(&found->recipe, arguments, count);
+        (void)at_cuda_capturing(found->recipe.device, stream, &capturing, NULL);
+    }
+    return capturing && at_guards_hold(found->guards);
+}
+
+static PyObject *prepare(launcher *self, PyObject *const bound[], const at_argument arguments[],
+                         int count, at_key *key) {
+    PyObject *values = PyTuple_New(count);
+    if (!values)
+        return NULL;
+    for (int at = 0; at < count; at++)
+        PyTuple_SET_ITEM(values, at, Py_NewRef(bound[at]));
+    int64_t options[AT_OPTION_WORDS];
+    memcpy(options, key->words, sizeof options); /* as they were when planning began */
+    PyObject *answer = PyObject_CallMethod((PyObject *)self, "_prepare", "(N)", values);
+    PyObject *recipe = NULL;
+    unsigned long long deciding = 0;
+    bool done = answer && PyArg_ParseTuple(answer, "O!K", &at_recipe_type, &recipe, &deciding);
+    if (done) {
+        self->deciding |= deciding;
+        at_key_build(key, options, arguments, count, self->deciding);
+        done = at_table_put(&self->table, key, recipe);
+    }
+    recipe = done ? Py_NewRef(recipe) : NULL;
+    Py_XDECREF(answer);
+    return recipe;
+}
+
+static PyObject *find_recipe(launcher *self, PyObject *const bound[], const at_argument arguments[],
+                             int count) {
+    at_key key;
+    build_key(self, arguments, count, &key);
+    PyObject *recipe = Py_XNewRef(at_table_find(&self->table, &key));
+    if (recipe && is_current((at_recipe_object *)recipe, arguments, count))
+        return recipe;
+    Py_XDECREF(recipe);
+    return prepare(self, bound, arguments, count, &key);
+}
+
+static PyObject *raise_fault(uint32_t code, bool earlier) {
+    PyObject *describe = at_import("autotune.faults", "describe");
+    PyObject *message = describe ? PyObject_CallFunction(describe, "Ii", code, earlier) : NULL;
+    if (message)
+        PyErr_SetObject(PyExc_IndexError, message);
+    Py_XDECREF(message);
+    Py_XDECREF(describe);
+    return NULL;
+}
+
+static PyObject *run(launcher *self, const at_recipe_object *found, const at_argument arguments[],
+                     int count) {
+    const at_recipe *recipe = &found->recipe;
+    if (recipe->fault_word && !(self->fault_word && *self->fault_word))
+        self->fault_word = recipe->fault_word;
+    uint32_t fault = self->fault_word ? *self->fault_word : 0;
+    if (fault) {
+        *self->fault_word = 0;
+        return raise_fault(fault, true);
+    }
+    if (found->message != Py_None)
+        PySys_FormatStdout("%S", found->message);
+    at_error error;
+    if (!AT_WITHOUT_GIL(at_recipe_run(recipe, arguments, count, &fault, &error)))
+        return at_raise(&error);
+    return fault ? raise_fault(fault, false) : Py_NewRef(Py_None);
+}
+
+static PyObject *call(PyObject *object, PyObject *const args[], size_t flags, PyObject *keywords) {
+    launcher *self = (launcher *)object;
+    if (!self->names)
+        return PyErr_Format(PyExc_TypeError, "the kernel is not initialised");
+    PyObject *bound[AT_MAX_ARGUMENTS];
+    PyObject *kept[AT_MAX_ARGUMENTS];
+    at_argument arguments[AT_MAX_ARGUMENTS];
+    int count = (int)PyTuple_GET_SIZE(self->names);
+    if (!bind(self, args, PyVectorcall_NARGS(flags), keywords, bound))
+        return refuse(object, args, PyVectorcall_NARGS(flags), keywords);
+
+    int read = 0;
+    bool done = true;
+    for (; done && read < count; read++) {
+        kept[read] = NULL;
+        done = at_read_argument(bound[read], PyTuple_GET_ITEM(self->names, read), &arguments[read],
+                                &kept[read]);
+    }
+    PyObject *recipe = done ? find_recipe(self, bound, arguments, count) : NULL;
+    PyObject *result = recipe ? run(self, (at_recipe_object *)recipe, arguments, count) : NULL;
+    Py_XDECREF(recipe);
+    for (int at = 0; at < read; at++)
+        Py_XDECREF(kept[at]);
+    return result;
+}
+
+static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    (void)args, (void)keywords;
+    launcher *self = (launcher *)type->tp_alloc(type, 0);
+    if (self)
+        self->call = call;
+    return (PyObject *)self;
+}
+
+static int initialise(PyObject *object, PyObject *args, PyObject *keywords) {
+    static char *parameters[] = {"names", "defaults", "positional_only", "positional", NULL};
+    launcher *self = (launcher *)object;
+    PyObject *names = NULL;
+    PyObject *defaults = NULL;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!nn", parameters, &PyTuple_Type, &names,
+                                     &PyDict_Type, &defaults, &self->positional_only,
+                                     &self->positional))
+        return -1;
+    if (PyTuple_GET_SIZE(names) > AT_MAX_ARGUMENTS) {
+        PyErr_Format(PyExc_ValueError, "a kernel takes at most %d arguments, but this one has %zd",
+                     AT_MAX_ARGUMENTS, PyTuple_GET_SIZE(names));
+        return -1;
+    }
+    Py_XSETREF(self->defaults, Py_NewRef(defaults));
+    Py_XSETREF(self->names, Py_NewRef(names));
+    return 0;
+}
+
+static int traverse(PyObject *object, visitproc visit, void *arg) {
+    launcher *self = (launcher *)object;
+    Py_VISIT(self->defaults);
+    return at_table_traverse(&self->table, visit, arg);
+}
+
+static int clear(PyObject *object) {
+    launcher *self = (launcher *)object;
+    Py_CLEAR(self->names);
+    Py_CLEAR(self->defaults);
+    at_table_clear(&self->table);
+    return 0;
+}
+
+static void destroy(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    clear(self);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *forget(PyObject *self, PyObject *unused) {
+    (void)unused;
+    at_table_clear(&((launcher *)self)->table);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {{"_forget", forget, METH_NOARGS, NULL}, {NULL}};
+
+static PyTypeObject launcher_type = {
+    .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "autotune._core.Launcher",
+    .tp_basicsize = sizeof(launcher),
+    .tp_flags =
+        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_vectorcall_offset = offsetof(launcher, call),
+    .tp_call = PyVectorcall_Call,
+    .tp_new = create,
+    .tp_init = initialise,
+    .tp_traverse = traverse,
+    .tp_clear = clear,
+    .tp_dealloc = destroy,
+    .tp_methods = methods,
+};
+
+static PyObject *set_options_token(PyObject *module, PyObject *args) {
+    (void)module;
+    long long token = 0;
+    int for_thread = 0;
+    if (!PyArg_ParseTuple(args, "Lp", &token, &for_thread))
+        return NULL;
+    *(for_thread ? &thread_options : &process_options) = token;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"set_options_token", set_options_token, METH_VARARGS, NULL},
+    {NULL},
+};
+
+int at_add_launcher(PyObject *module) {
+    return PyModule_AddType(module, &launcher_type) < 0 ? -1
+                                                        : PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,230 @@
+/* The Mirror type, and the trials that run on one. */
+#include "python/objects.h"
+
+#include "tune/timing.h"
+
+typedef struct {
+    PyObject_HEAD
+    at_mirror mirror;
+    bool is_open, has_fault;
+    at_pointer fault;
+    PyObject *device, *originals;
+} mirror_object;
+
+static bool open_mirror(mirror_object *self, const at_device *device, bool on_host,
+                        const at_argument arguments[], int count, at_mask chosen,
+                        const at_span spans[], const void *const *after, at_error *error) {
+    const at_backend *backend = device->backend;
+    self->has_fault = backend->allocate(device, sizeof(uint32_t), &self->fault, error);
+    return self->has_fault && (!after || backend->order((void *)*after, device->stream, error)) &&
+           at_await_arrays(device, arguments, count, device->stream, error) &&
+           at_mirror_open(&self->mirror, device, on_host, arguments, count, chosen, spans, error) &&
+           backend->wait(device->stream, error);
+}
+
+static bool close_mirror(mirror_object *self) {
+    const at_device *device = self->mirror.device;
+    at_mirror_close(&self->mirror);
+    if (self->has_fault)
+        device->backend->release(device, self->fault);
+    self->has_fault = false;
+    return true;
+}
+
+static bool read_arguments(PyObject *originals, PyObject *span_list, at_argument arguments[],
+                           at_span spans[]) {
+    if (PyTuple_GET_SIZE(originals) > AT_MAX_ARGUMENTS)
+        return PyErr_Format(PyExc_ValueError, "there are too many arguments");
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(originals); at++) {
+        PyObject *keep = NULL;
+        bool done =
+            at_read_argument(PyTuple_GET_ITEM(originals, at), Py_None, &arguments[at], &keep);
+        Py_XDECREF(keep); /* arrays come as Views, which keep their own memory */
+        PyObject *span = done && span_list ? PyTuple_GetItem(span_list, at) : NULL;
+        if (!done || (span_list &&
+                      !(span && PyArg_ParseTuple(span, "LL", &spans[at].start, &spans[at].stop))))
+            return false;
+    }
+    return true;
+}
+
+static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"device", "arguments", "chosen", "on_host", "spans", "after", NULL};
+    at_device_object *owner = NULL;
+    PyObject *originals = NULL;
+    PyObject *span_list = Py_None;
+    PyObject *after = Py_None;
+    unsigned long long chosen = 0;
+    int on_host = 0;
+    const void *stream = NULL;
+    at_argument arguments[AT_MAX_ARGUMENTS];
+    at_span spans[AT_MAX_ARGUMENTS];
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!K|$pOO", names, &at_device_type, &owner,
+                                     &PyTuple_Type, &originals, &chosen, &on_host, &span_list,
+                                     &after) ||
+        !read_arguments(originals, span_list == Py_None ? NULL : span_list, arguments, spans) ||
+        (after != Py_None && !at_convert_handle(after, &stream)))
+        return NULL;
+    mirror_object *self = (mirror_object *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    const at_device *device = self->mirror.device = &owner->device;
+    self->device = Py_NewRef(owner);
+    self->originals = Py_NewRef(originals);
+    at_error error;
+    self->is_open = AT_WITHOUT_GIL(
+        AT_ON_DEVICE(device, &error,
+                     open_mirror(self, device, on_host, arguments, (int)PyTuple_GET_SIZE(originals),
+                                 chosen, span_list == Py_None ? NULL : spans,
+                                 after == Py_None ? NULL : &stream, &error)));
+    if (self->is_open)
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return at_raise(&error);
+}
+
+static PyObject *close_method(PyObject *object, PyObject *unused) {
+    (void)unused;
+    mirror_object *self = (mirror_object *)object;
+    self->is_open = false;
+    (void)AT_ON_DEVICE(self->mirror.device, NULL, close_mirror(self));
+    return Py_NewRef(Py_None);
+}
+
+static void destroy(PyObject *object) {
+    mirror_object *self = (mirror_object *)object;
+    Py_DECREF(close_method(object, NULL));
+    Py_DECREF(self->originals);
+    Py_DECREF(self->device);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static bool check_open(const mirror_object *self) {
+    return self->is_open || PyErr_Format(PyExc_ValueError, "the mirror is closed");
+}
+
+static PyObject *get_arguments(PyObject *object, void *closure) {
+    (void)closure;
+    mirror_object *self = (mirror_object *)object;
+    PyObject *clones = check_open(self) ? PyTuple_New(self->mirror.count) : NULL;
+    for (int at = 0; clones && at < self->mirror.count; at++) {
+        const at_argument *clone = &self->mirror.clones[at];
+        PyObject *item = clone->kind == AT_ARRAY ? at_view_wrap(&clone->view, object)
+                                                 : Py_NewRef(PyTuple_GET_ITEM(self->originals, at));
+        if (item)
+            PyTuple_SET_ITEM(clones, at, item);
+        else
+            Py_CLEAR(clones);
+    }
+    return clones;
+}
+
+static bool refresh(const at_mirror *mirror, at_mask chosen, at_error *error) {
+    void *stream = mirror->device->stream;
+    return at_mirror_reset(mirror, chosen, stream, error) &&
+           mirror->device->backend->wait(stream, error);
+}
+
+#define ON_MIRROR(self, call) AT_WITHOUT_GIL(AT_ON_DEVICE((self)->mirror.device, &error, call))
+
+static PyObject *reset(PyObject *object, PyObject *args) {
+    mirror_object *self = (mirror_object *)object;
+    unsigned long long chosen = 0;
+    at_error error;
+    if (!check_open(self) || !PyArg_ParseTuple(args, "K", &chosen))
+        return NULL;
+    bool done = ON_MIRROR(self, refresh(&self->mirror, chosen, &error));
+    return done ? Py_NewRef(Py_None) : at_raise(&error);
+}
+
+/* From a (recipe, prefix or None, stale) tuple. */
+static bool read_trial(mirror_object *self, PyObject *tuple, at_trial *trial) {
+    at_recipe_object *recipe = NULL;
+    PyObject *prefix = NULL;
+    unsigned long long stale = 0;
+    if (!check_open(self) ||
+        !PyArg_ParseTuple(tuple, "O!OK", &at_recipe_type, &recipe, &prefix, &stale))
+        return false;
+    bool has_prefix = Py_IS_TYPE(prefix, &at_recipe_type);
+    *trial = (at_trial){&self->mirror, has_prefix ? &((at_recipe_object *)prefix)->recipe : NULL,
+                        &recipe->recipe, stale, self->fault};
+    return true;
+}
+
+static PyObject *run(PyObject *object, PyObject *tuple) {
+    mirror_object *self = (mirror_object *)object;
+    at_trial trial;
+    at_error error;
+    if (!read_trial(self, tuple, &trial))
+        return NULL;
+    return ON_MIRROR(self, at_trial_run(&trial, &error)) ? Py_NewRef(Py_None) : at_raise(&error);
+}
+
+static PyObject *tuple_of_samples(const double samples[], int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int at = 0; tuple && at < count; at++) {
+        PyObject *sample = PyFloat_FromDouble(samples[at]);
+        if (sample)
+            PyTuple_SET_ITEM(tuple, at, sample);
+        else
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static PyObject *measure(PyObject *object, PyObject *args) {
+    mirror_object *self = (mirror_object *)object;
+    PyObject *tuple = NULL;
+    double best_us = 0;
+    double samples[AT_MAX_SAMPLES];
+    int count = 0;
+    int repeats = 1;
+    at_trial trial;
+    at_error error;
+    if (!PyArg_ParseTuple(args, "O!d", &PyTuple_Type, &tuple, &best_us) ||
+        !read_trial(self, tuple, &trial))
+        return NULL;
+    if (!ON_MIRROR(self, at_trial_measure(&trial, best_us, samples, &count, &repeats, &error)))
+        return at_raise(&error);
+    return Py_BuildValue("Ni", tuple_of_samples(samples, count), repeats);
+}
+
+static PyObject *sample(PyObject *object, PyObject *args) {
+    mirror_object *self = (mirror_object *)object;
+    PyObject *tuple = NULL;
+    double samples[AT_MAX_SAMPLES];
+    int count = 0;
+    int repeats = 0;
+    at_trial trial;
+    at_error error;
+    if (!PyArg_ParseTuple(args, "O!ii", &PyTuple_Type, &tuple, &repeats, &count) ||
+        !read_trial(self, tuple, &trial))
+        return NULL;
+    if (repeats < 1 || count < 1 || count > AT_MAX_SAMPLES)
+        return PyErr_Format(PyExc_ValueError, "cannot take %d samples of %d runs", count, repeats);
+    if (!ON_MIRROR(self, at_trial_sample(&trial, repeats, count, samples, &error)))
+        return at_raise(&error);
+    return tuple_of_samples(samples, count);
+}
+
+static PyMethodDef methods[] = {
+    {"reset", reset, METH_VARARGS, NULL},       {"run", run, METH_VARARGS, NULL},
+    {"measure", measure, METH_VARARGS, NULL},   {"sample", sample, METH_VARARGS, NULL},
+    {"close", close_method, METH_NOARGS, NULL}, {NULL},
+};
+
+static PyGetSetDef fields[] = {{"arguments", get_arguments, NULL, NULL, NULL}, {NULL}};
+
+static PyTypeObject mirror_type = {
+    .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "autotune._core.Mirror",
+    .tp_basicsize = sizeof(mirror_object),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = create,
+    .tp_dealloc = destroy,
+    .tp_methods = methods,
+    .tp_getset = fields,
+};
+
+int at_add_mirror(PyObject *module) {
+    return PyModule_AddType(module, &mirror_type);
+}

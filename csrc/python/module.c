@@ -1,0 +1,88 @@
+/* The extension module, and the conversions that all its files use. */
+#include "python/module.h"
+
+PyObject *at_import(const char *module, const char *name) {
+    PyObject *imported = PyImport_ImportModule(module);
+    PyObject *attribute = imported ? PyObject_GetAttrString(imported, name) : NULL;
+    Py_XDECREF(imported);
+    return attribute;
+}
+
+static PyObject *exception_for(at_error_kind kind) {
+    switch (kind) {
+    case AT_VALUE_ERROR:
+        return Py_NewRef(PyExc_ValueError);
+    case AT_OVERFLOW_ERROR:
+        return Py_NewRef(PyExc_OverflowError);
+    case AT_MEMORY_ERROR:
+        return Py_NewRef(PyExc_MemoryError);
+    case AT_COMPILE_ERROR:
+        return at_import("autotune.errors", "CompileError");
+    default:
+        return at_import("autotune.errors", "DeviceError");
+    }
+}
+
+PyObject *at_raise(const at_error *error) {
+    PyObject *type = exception_for(error->kind);
+    if (type)
+        PyErr_Format(type, "%s", error->message);
+    Py_XDECREF(type);
+    return NULL;
+}
+
+PyObject *at_tuple_of(const int64_t values[], int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int at = 0; tuple && at < count; at++) {
+        PyObject *value = PyLong_FromLongLong(values[at]);
+        if (value)
+            PyTuple_SET_ITEM(tuple, at, value);
+        else
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+int at_read_ints(PyObject *sequence, int64_t values[], int room) {
+    PyObject *items = PySequence_Tuple(sequence);
+    if (!items)
+        return -1;
+    Py_ssize_t count = PyTuple_GET_SIZE(items);
+    if (count > room) {
+        PyErr_Format(PyExc_ValueError, "expected at most %d numbers, got %zd", room, count);
+        count = -1;
+    }
+    for (Py_ssize_t at = 0; at < count; at++) {
+        values[at] = PyLong_AsLongLong(PyTuple_GET_ITEM(items, at));
+        if (values[at] == -1 && PyErr_Occurred())
+            count = -1;
+    }
+    Py_DECREF(items);
+    return (int)count;
+}
+
+int at_convert_triple(PyObject *sequence, void *triple) {
+    int count = at_read_ints(sequence, triple, 3);
+    if (count >= 0 && count < 3)
+        PyErr_Format(PyExc_ValueError, "expected 3 numbers, got %d", count);
+    return count == 3;
+}
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "autotune._core",
+    .m_doc = "What runs on every call or touches a device, and the timing and the search.",
+    .m_size = -1,
+};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    int (*const parts[])(PyObject *) = {
+        at_add_arrays,  at_add_view,   at_add_layout, at_add_device,   at_add_compilers,
+        at_add_program, at_add_recipe, at_add_mirror, at_add_launcher, at_add_search,
+    };
+    PyObject *module = PyModule_Create(&definition);
+    for (size_t at = 0; module && at < sizeof parts / sizeof *parts; at++)
+        if (parts[at](module) < 0)
+            Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,57 @@
+/* The Python objects that wrap the core's types. */
+#ifndef AT_PYTHON_OBJECTS_H
+#define AT_PYTHON_OBJECTS_H
+
+#include "python/module.h"
+
+#include "launch/recipe.h"
+
+typedef struct {
+    PyObject_HEAD
+    at_view view;
+    PyObject *owner; /* keeps the memory alive */
+} at_view_object;
+
+typedef struct {
+    PyObject_HEAD
+    at_device device;
+} at_device_object;
+
+typedef struct {
+    PyObject_HEAD
+    at_program program;
+    PyObject *device;
+} at_program_object;
+
+typedef struct {
+    PyObject_HEAD
+    at_recipe recipe;
+    at_step *distinct; /* owns the slots that the recipe's steps share */
+    int distinct_count;
+    PyObject *sources; /* keeps the device, the programs and the constants alive */
+    PyObject *guards;
+    PyObject *message;    /* printed at each call, or None */
+    bool while_capturing; /* untuned because of a graph capture, and no good outside one */
+} at_recipe_object;
+
+extern PyTypeObject at_view_type, at_device_type, at_program_type, at_recipe_type;
+
+extern const char *const at_platform_names[3];
+
+/* -1, with an exception, for any other name. */
+int at_platform_named(const char *name);
+
+PyObject *at_view_wrap(const at_view *view, PyObject *owner);
+
+/* For the "O&" format: an int, as a handle or a stream. */
+int at_convert_handle(PyObject *number, void *handle);
+
+/* Reads an array, a number or a constant. `*keep` may get a reference that must outlive the
+ * argument's use. */
+bool at_read_argument(PyObject *object, PyObject *name, at_argument *, PyObject **keep);
+
+/* Captured names, as (holder, name, value), made ready for at_guards_hold. */
+PyObject *at_guards_prepare(PyObject *guards);
+bool at_guards_hold(PyObject *prepared);
+
+#endif

@@ -1,0 +1,55 @@
+#include "tune/timing.h"
+
+#include "tune/stopping.h"
+
+static bool reset(void *state, void *stream, at_error *error) {
+    const at_trial *trial = state;
+    return at_mirror_reset(trial->mirror, trial->stale, stream, error) &&
+           (!trial->prefix ||
+            at_recipe_queue(trial->prefix, trial->mirror->clones, stream, trial->fault, error));
+}
+
+static bool run(void *state, void *stream, at_error *error) {
+    const at_trial *trial = state;
+    return at_recipe_queue(trial->recipe, trial->mirror->clones, stream, trial->fault, error);
+}
+
+bool at_trial_run(at_trial *trial, at_error *error) {
+    const at_device *device = trial->mirror->device;
+    return (!trial->stale || reset(trial, device->stream, error)) &&
+           run(trial, device->stream, error) && device->backend->wait(device->stream, error);
+}
+
+bool at_trial_sample(at_trial *trial, int repeats, int count, double samples_us[],
+                     at_error *error) {
+    const at_device *device = trial->mirror->device;
+    at_work work = {trial->stale ? reset : NULL, run, trial, repeats};
+    return device->backend->time(device, &work, count, samples_us, error);
+}
+
+/* A run that changes its own input cannot be repeated within a sample. A graph would copy a
+ * symbol's value from the host at each replay, which is not the kernel's time. */
+static bool can_repeat(const at_trial *trial) {
+    for (int at = 0; at < trial->recipe->step_count; at++)
+        if (trial->recipe->steps[at].symbol_count > 0)
+            return false;
+    return !trial->stale;
+}
+
+bool at_trial_measure(at_trial *trial, double best_us, double samples_us[], int *count,
+                      int *repeats, at_error *error) {
+    /* On a CPU the first run pays for cold code and caches; a GPU's clock warms up by itself. */
+    if (trial->mirror->device->is_cpu && !at_trial_run(trial, error))
+        return false;
+    if (!at_trial_sample(trial, 1, 1, samples_us, error))
+        return false;
+    *repeats = can_repeat(trial) ? at_repeats_wanted(samples_us[0]) : 1;
+    *count = *repeats == 1;
+    for (int more = *count ? at_samples_wanted(samples_us, 1, best_us) : 3; more > 0;
+         more = at_samples_wanted(samples_us, *count, best_us)) {
+        if (!at_trial_sample(trial, *repeats, more, samples_us + *count, error))
+            return false;
+        *count += more;
+    }
+    return true;
+}
