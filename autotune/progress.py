@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 import time
 from typing import Any, Self
@@ -54,8 +55,6 @@ class Progress:
             self._bar.update(share - self._bar.n)
 
     def _open(self, share: float, status: str) -> Any:
-        # Plain text also in a notebook: a widget needs a front end that we cannot ask about, and
-        # leaves a dead placeholder in the saved file. Jupyter paints stderr red, like an error.
         from tqdm import tqdm
 
         class Bar(tqdm):  # type: ignore[type-arg]
@@ -70,10 +69,30 @@ class Progress:
             bar_format="{desc}: |{bar:20}| {percentage:.0f}%{postfix}"
             if bounded
             else "{desc}{postfix}",
-            file=sys.stdout if _in_notebook() else sys.stderr,
+            file=_NotebookLine() if _in_notebook() else sys.stderr,
+            position=0 if _in_notebook() else None,  # only a terminal shares lines with other bars
             miniters=0,
             leave=False,
         )
+
+
+class _NotebookLine:
+    """A file for tqdm whose last line is one output of the cell, replaced in place.
+
+    A widget would need ipywidgets, and carriage returns pile up in an exported notebook.
+    """
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        display = importlib.import_module("IPython.display").display
+        self._output = display({"text/plain": ""}, raw=True, display_id=True)
+
+    def write(self, text: str) -> None:
+        self._output.update({"text/plain": text.strip()}, raw=True)
+
+    def flush(self) -> None:
+        """Nothing is held back."""
 
 
 def _in_terminal() -> bool:

@@ -171,9 +171,10 @@ def test_a_file_in_place_of_the_directory(cache):
     assert cache.records() == [RECORD]
 
 
-def test_failing_locks_cost_one_warning(cache, monkeypatch):
-    monkeypatch.setattr(fcntl, "flock", refuse(errno.ENOLCK))
-    with one_warning("No locks available"):
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_failing_locks_cost_one_warning(cache, monkeypatch, code):
+    monkeypatch.setattr(fcntl, "flock", refuse(code))
+    with one_warning(os.strerror(code)):
         for _ in range(2):
             with cache.searching(KEY, SIZES):
                 cache.store(RECORD)

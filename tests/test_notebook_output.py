@@ -24,7 +24,8 @@ progress.DELAY_S = 0
     "first plot": "REPORT.plot()",
     "second plot": "REPORT.plot(x='mode')",
     "assigned plot": "figure = REPORT.plot()",
-    "progress": "with progress.Progress('jacobi', None, 10) as bar: bar.update(5, 250.0)",
+    "searching": "held = progress.Progress('jacobi', None, 10); held.update(5, 250.0)",
+    "searched": "with progress.Progress('jacobi', None, 10) as bar: bar.update(5, 250.0)",
 }
 
 
@@ -46,6 +47,7 @@ def test_a_plot_shows_once(outputs, cell):
     assert "image/png" in output.data
 
 
-def test_progress_needs_no_widgets(outputs):
-    assert {output.name for output in outputs["progress"]} == {"stdout"}
-    assert "50%, 5 trials" in outputs["progress"][0].text
+def test_progress_is_one_line_that_needs_no_widgets_and_goes_away(outputs):
+    (during,), (after,) = outputs["searching"], outputs["searched"]
+    assert "50%, 5 trials" in during.data["text/plain"]
+    assert after.data == {"text/plain": ""}

@@ -94,6 +94,11 @@ def test_users_text_stays_text():
     assert "\x1b" not in str(report)
 
 
+def test_a_compilers_colour_codes_are_dropped(shown):
+    trial = failed("compile", "k.c:4: \x1b[01;31m\x1b[Kerror:\x1b[m no tile", tile=1)
+    assert "k.c:4: error: no tile" in shown(replace(REPORT, trials=(trial,)))
+
+
 def test_data_frame():
     pytest.importorskip("pandas")
     frame = REPORT.to_pandas()

@@ -114,12 +114,18 @@ class Cache:
 
         This only saves work: the files are safe without it. Look for a winner again inside.
         """
+        import fcntl
+
         import filelock
 
         path = self.files.lock(key, sizes)
         with self._memory.searches.setdefault((key, sizes), threading.Lock()), ExitStack() as held:
             with self._tolerating(f"lock {path}"):
                 make_folder(path.parent)
+                # This fails where flock is missing. There filelock would turn to a marker file,
+                # which a killed holder leaves behind.
+                with path.open("ab") as probe:
+                    fcntl.flock(probe, fcntl.LOCK_UN)
                 lock = filelock.FileLock(path, timeout=LOCK_PATIENCE_S)
                 lock.acquire()
                 held.callback(self._unlock, lock.release, path)
@@ -170,8 +176,7 @@ class Cache:
         """Leave the block on a fault of the cache, and warn if it is the directory's first."""
         try:
             yield
-        # ValueError is a file's format; NotImplementedError, a file system without locks.
-        except (OSError, ValueError, NotImplementedError) as error:
+        except (OSError, ValueError) as error:
             memory = self._memory
             with memory.mutex:
                 warned, memory.warned = memory.warned, True

@@ -86,7 +86,7 @@ def _draw_ranking(axes: Axes, search: LoopSearch) -> None:
     axes.set_xlabel("rank")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     _time_axis(axes, min(low), max(high))
-    axes.legend(loc="upper left", frameon=False)
+    axes.legend(loc="upper left")
 
 
 def _draw_history(axes: Axes, search: LoopSearch) -> None:

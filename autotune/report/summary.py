@@ -47,7 +47,8 @@ def as_html(report: Report) -> str:
                 parts.append(
                     f"<details><summary>{escape(_failed(search, group))} &mdash; "
                     f"{element('i', _headline(reason))}</summary>"
-                    f"{element('pre', _shorten(reason, LOG_CHARS))}</details>"
+                    '<pre style="font-family:monospace;margin:0.3em 1.5em">'
+                    f"{escape(_shorten(reason, LOG_CHARS))}</pre></details>"
                 )
             parts += [element("p", line) for line in _omitted(failures)]
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

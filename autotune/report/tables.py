@@ -9,6 +9,7 @@ from dataclasses import dataclass
 MISSING = "-"
 
 _QUANTITY = re.compile(r"[-+]?\d[\d,.]*(e[-+]?\d+)? ?[A-Za-z%/]*")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -78,7 +79,7 @@ class Table:
 
 def printable(text: str) -> str:
     """`text` without the characters that would drive a terminal, or that it cannot encode."""
-    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n"))
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", _COLOUR.sub("", text).replace("\r\n", "\n"))
 
 
 def escape(text: str) -> str:
