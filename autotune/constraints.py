@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,8 +13,6 @@ Where: TypeAlias = Predicate | Sequence[Predicate] | None
 # One row per point and one column per parameter; an entry is the index of the parameter's value.
 Points: TypeAlias = NDArray[np.uint32]
 
-_CHUNK = 4096  # points turned into Python objects at a time
-
 
 class Constraint:
     """A predicate that can be asked about points whose first `depth` parameters are bound."""
@@ -25,6 +22,8 @@ class Constraint:
         self._names = _names_read(predicate, list(params))
         self._columns = [list(params).index(name) for name in self._names]
         self._values = [params[name] for name in self._names]
+        self._bindings = [(name, value) for name in self._names for value in params[name]]
+        self._starts = np.cumsum([0, *map(len, self._values[:-1])], dtype=np.uint32)
         self.depth = max(self._columns, default=-1) + 1
 
     def allows(self, point: Sequence[int]) -> bool:
@@ -41,18 +40,22 @@ class Constraint:
         if math.prod(counts) >= len(points):
             return points[self._verdicts(levels)]
         # Many points agree on what the predicate reads, and need one call between them.
-        codes = levels @ np.cumprod([1, *counts[:-1]])
+        codes = levels @ np.cumprod([1, *counts[:0:-1]])[::-1]
         _, distinct, back = np.unique(codes, return_index=True, return_inverse=True)
         return points[self._verdicts(levels[distinct])[back]]
 
     def _verdicts(self, levels: Points) -> NDArray[np.bool_]:
-        tables = [np.array(values, dtype=object) for values in self._values]
-        verdicts: list[bool] = []
-        for start in range(0, len(levels), _CHUNK):
-            chunk = levels[start : start + _CHUNK]
-            columns = [table[chunk[:, i]].tolist() for i, table in enumerate(tables)]
-            calls = map(dict, map(zip, repeat(self._names), zip(*columns, strict=True)))
-            verdicts += [bool(self._predicate(**keywords)) for keywords in calls]
+        # Building the keywords anew costs more than the call, and a point mostly repeats the one
+        # before it. So only changes are written; the last parameter always is, and ends a point.
+        is_written = np.ones(levels.shape, dtype=bool)
+        is_written[1:, :-1] = levels[1:, :-1] != levels[:-1, :-1]
+        changes = (levels + self._starts)[is_written]
+        predicate, last, keywords = self._predicate, self._names[-1], dict.fromkeys(self._names)
+        verdicts = []
+        for name, value in map(self._bindings.__getitem__, changes.data):
+            keywords[name] = value
+            if name is last:
+                verdicts.append(bool(predicate(**keywords)))
         return np.array(verdicts, dtype=bool)
 
 

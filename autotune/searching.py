@@ -10,10 +10,11 @@ from typing import Any, SupportsFloat, SupportsIndex
 
 import numpy as np
 
-from . import _core
-from .constraints import Points, Where
-from .sampling import Sampler
-from .space import Config, Point, Space, Value
+from autotune import _core
+from autotune.constraints import Points, Where
+from autotune.report.trial import Config
+from autotune.sampling import Sampler
+from autotune.space import Point, Space, Value
 
 STRATEGIES = ("auto", "exhaustive", "random")
 MAX_POOL = 2**15  # the model weighs every point of a space up to this size, and samples of others
@@ -75,7 +76,7 @@ class Search:
         return self._space.config_at(point)
 
     def tell(self, config: Mapping[str, Any], time: float | None) -> None:
-        """Report the time of a configuration that `ask` gave. None, NaN or infinity is a failure."""
+        """Give the time of a configuration from `ask`. None, NaN or infinity is a failure."""
         if time is not None and not isinstance(time, SupportsFloat):
             raise TypeError(f"expected a number or None as the time of {config}, got {time!r}")
         time = math.inf if time is None else float(time)

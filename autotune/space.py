@@ -8,11 +8,12 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .constraints import Points, Where, read_constraints
+from autotune.constraints import Points, Where, read_constraints
+from autotune.report.trial import Config
 
 Value: TypeAlias = bool | int | float | str
-Config: TypeAlias = dict[str, Any]
 Point: TypeAlias = tuple[int, ...]  # for each parameter, the index of its value
 
 MAX_LISTED = 2**18  # combinations held at once while listing, and values of one parameter
@@ -133,7 +134,7 @@ class Space:
     def _locate(self, config: Mapping[str, Any]) -> Point:
         return tuple(levels[_key(name, config[name])] for name, levels in self._levels.items())
 
-    def _extend(self, points: Points, children: "np.ndarray[Any, Any]") -> Points:
+    def _extend(self, points: Points, children: NDArray[np.int64]) -> Points:
         """Binds the next parameter. `children` index the product of `points` and its values."""
         parents, levels = np.divmod(children, self._counts[points.shape[1]])
         return self._prune(np.column_stack([points[parents], levels.astype(np.uint32)]))

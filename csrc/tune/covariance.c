@@ -18,6 +18,7 @@ typedef struct {
 } workspace;
 
 static double prior_log(const at_features *features, size_t i) {
+    /* The 3 is the usual scale of a Matérn 3/2 distance. */
     return log(i < features->count ? 3 * features->items[i].prior_weight : PRIOR_NOISE);
 }
 

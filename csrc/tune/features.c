@@ -91,7 +91,7 @@ static bool add_size(at_features *features, const at_parameter *parameter, size_
         return true;
     }
     if (powers > 0) {
-        double *is_power = add_table(features, size->parameter, levels, 0.1);
+        double *is_power = add_table(features, size->parameter, levels, 0.3);
         if (!is_power)
             return false;
         for (size_t level = 0; level < levels; level++)

@@ -9,6 +9,13 @@
 enum { MAX_FINISHED = 160, MAX_PENDING = 128, TRIANGLE = AT_MAX_ROWS * (AT_MAX_ROWS + 1) / 2 };
 _Static_assert(MAX_FINISHED + MAX_PENDING < AT_MAX_ROWS, "a refit must leave room");
 
+/* Real timings have cliffs and outliers that a smooth model is too sure to rule out, so its
+ * standard deviation is widened by this factor. */
+#define DOUBT 2.0
+
+/* A pending trial counts as nearly exact: with the fitted noise, a batch would crowd one spot. */
+#define PENDING_NOISE 1e-3
+
 /* A row is a trial that the model knows. Every row lowers the variance around it, which keeps
  * proposals away from pending trials; only the finished ones move the mean. */
 struct at_model {
@@ -76,6 +83,8 @@ static void add_row(at_model *model, const at_history *history, size_t trial) {
     model->is_finished[row] = false;
     for (size_t other = 0; other <= row; other++)
         model->factor[at_triangle(row) + other] = row_covariance(model, row, other);
+    if (isnan(history->times[trial]))
+        model->factor[at_triangle(row) + row] = 1 + fmin(model->covariance.noise, PENDING_NOISE);
     at_factor_row(model->factor, row);
 }
 
@@ -122,8 +131,8 @@ static void make_targets(double *times, size_t count) {
             times[i] = time != low;
         else if (low > 0 && log(high) > log(low))
             times[i] = (log(time) - log(low)) / (log(high) - log(low));
-        else /* an objective need not be a time */
-            times[i] = (time / 2 - low / 2) / (high / 2 - low / 2);
+        else /* an objective need not be a time; the differences of long doubles cannot overflow */
+            times[i] = (double)(((long double)time - low) / ((long double)high - low));
         sum += times[i];
     }
     for (size_t i = 0; i < count; i++)
@@ -187,7 +196,7 @@ static void regress(at_model *model, const at_history *history, double *coeffici
         model->best = fmin(model->best, targets[i]);
     }
     at_solve(model->finished_factor, count, solution);
-    model->deviation = sqrt(at_dot(targets, solution, count) / (double)count);
+    model->deviation = DOUBT * sqrt(at_dot(targets, solution, count) / (double)count);
 
     for (size_t row = 0; row < model->row_count; row++)
         coefficients[row] = 0;

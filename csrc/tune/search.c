@@ -6,8 +6,7 @@
 #include "tune/model.h"
 
 /* Draws are random until there have been this many, and enough results to fit a model to. */
-#define RANDOM_TRIALS 8
-enum { MIN_RESULTS = 4 };
+enum { RANDOM_TRIALS = 5, MIN_RESULTS = 4 };
 
 struct at_search {
     size_t *level_counts;
