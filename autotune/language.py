@@ -34,7 +34,7 @@ def grid_ranges(extents: Sequence[Any], halo: Any) -> tuple[range, ...]:
     """The range of each axis of a grid, with the halo taken off."""
     if len(extents) == 1 and isinstance(extents[0], tuple):
         extents = extents[0]
-    elif len(extents) == 1 and getattr(extents[0], "ndim", 0):
+    elif len(extents) == 1 and getattr(extents[0], "ndim", 0) > 0:
         extents = extents[0].shape
     if not 1 <= len(extents) <= MAX_AXES:
         raise ValueError(f"a grid has 1 to {MAX_AXES} axes, got {len(extents)}")

@@ -13,7 +13,7 @@ import numpy as np
 
 from autotune import ir, language
 from autotune.frontend import arithmetic, expressions, library, memory
-from autotune.frontend.source import Source
+from autotune.frontend.source import Source, text_of
 from autotune.frontend.values import (
     NONE,
     DType,
@@ -148,7 +148,7 @@ def _range(
     if step == _ZERO:
         raise Refusal("the step of a range cannot be zero", ValueError)
     whole = [
-        t.share(arithmetic.index(scalar(part), f"each argument of {ast.unparse(node)}"))
+        t.share(arithmetic.index(scalar(part), f"each argument of {text_of(node)}"))
         for part in (*parts, integer(1) if step is None else step)
     ]
     return Range(*whole)

@@ -30,6 +30,7 @@ class Captures:
 
     def __init__(self) -> None:
         self._guards: dict[tuple[int, str | None], tuple[Guard, object]] = {}
+        self._tuples: dict[int, tuple[object, Value]] = {}
         self._inner_tables: dict[int, dict[str, object]] = {}
 
     @property
@@ -83,8 +84,10 @@ class Captures:
         if isinstance(value, np.ndarray):
             return self._table(value, label)
         if isinstance(value, tuple) and not hasattr(value, "_fields"):
-            _check_size(_count(value), label)
-            return tuple(self.value(item, label) for item in value)
+            if id(value) not in self._tuples:
+                _check_size(_count(value), label)
+                self._tuples[id(value)] = value, tuple(self.value(item, label) for item in value)
+            return self._tuples[id(value)][1]
         if isinstance(value, np.dtype) or (
             isinstance(value, type) and issubclass(value, np.generic)
         ):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from autotune import ir, language
 from autotune.frontend import calls, limits, memory, statements
 from autotune.frontend.builder import identifier
 from autotune.frontend.captures import Captures
-from autotune.frontend.fold import evaluate
+from autotune.frontend.fold import convert, evaluate
 from autotune.frontend.loops import (
     Context,
     LoopTranslator,
@@ -20,7 +21,7 @@ from autotune.frontend.loops import (
     check_local_size,
     params_in,
 )
-from autotune.frontend.source import Source, assigned_names, names_in
+from autotune.frontend.source import Source, assigned_names, names_in, text_of
 from autotune.frontend.translator import Frame, Translator
 from autotune.frontend.values import (
     NONE,
@@ -36,7 +37,9 @@ from autotune.frontend.values import (
     shape_of,
 )
 
-Memo = dict[tuple[Any, ...], Translation]
+# By the context's repr, since to `==` -0.0 is 0.0 and a NaN is not itself. The context is kept
+# because the repr holds the ids of its objects.
+Memo = dict[tuple[ast.stmt, str], tuple[Translation, Context]]
 
 _GRID = inspect.signature(language.grid)
 _PRIVATE = Unusable(
@@ -80,6 +83,9 @@ class Host(Translator):
                 number = constant(argument)
             except Refusal as error:
                 raise Refusal(f"argument '{label}': {error}", TypeError) from None
+            if number.type == ir.INT and convert(number.value, ir.INT) != number.value:
+                message = f"argument '{label}': a Python int must fit in int64, got {argument}"
+                raise Refusal(message, OverflowError)
             self.values[name], self.scalars[name] = number.value, position
             self.sources[name] = frozenset([position])
             self.frame.names[label] = ir.Param(name, number.type)
@@ -143,7 +149,7 @@ class Host(Translator):
             return x
         param = ir.Param(f"#{len(self.values)}", x.type)
         self.deciding |= self._sources(x)
-        self.values[param.name] = evaluate(x, self.values).value
+        self.values[param.name] = convert(evaluate(x, self.values).value, x.type)
         return param
 
     def share(self, x: ir.Expr, text: str = "t") -> ir.Expr:
@@ -157,9 +163,10 @@ class Host(Translator):
         return var
 
     def assign(self, name: str, value: Value) -> None:
-        in_loop = "continue" in self.frame.targets
-        if not self.frame.callers and (in_loop or self.varies):
+        if not self.frame.callers and "continue" in self.frame.targets:
             value = map_scalars(self._by_value, value)
+        elif not self.frame.callers and self.varies:
+            value = map_scalars(lambda x: x if self._sources(x) else self._by_value(x), value)
         self.frame.names[name] = self.shared(value)
 
     def access(self, statement: ir.Access) -> None:
@@ -189,14 +196,14 @@ class Host(Translator):
     def _grid_loop(self, node: ast.For) -> None:
         assert isinstance(node.iter, ast.Call)
         given = calls.bind(node.iter, _GRID, *calls.arguments(self, node.iter))
-        extents, whose = given.get("extents", ()), ast.unparse(node.iter)
+        extents, whose = given.get("extents", ()), text_of(node.iter)
         if len(extents) == 1 and (shape := shape_of(extents[0])) is not None:
             extents, whose = shape, describe(extents[0])
         elif len(extents) == 1 and isinstance(extents[0], tuple):
             extents = extents[0]
-        axes = [self._extent(value, ast.unparse(node.iter)) for value in extents]
+        axes = [self._extent(value, text_of(node.iter)) for value in extents]
         halo = self._integers(given["halo"], "halo") if "halo" in given else 0
-        ranges = self.ranges(axes, halo, whose)
+        ranges = checked_ranges(axes, halo, whose)
         _check_target(node.target, len(ranges), whose)
         block = None
         if given.get("block", NONE) != NONE:
@@ -210,12 +217,6 @@ class Host(Translator):
         )
         self.launch(*self.translation(outline, len(ranges)), ranges, block)
         self.frame.names |= dict.fromkeys(assigned_names([node]), _PRIVATE)
-
-    def ranges(self, axes: Iterable[int | range], halo: Any, whose: str) -> tuple[range, ...]:
-        try:
-            return language.grid_ranges([tuple(axes)], halo)
-        except ValueError as error:
-            raise Refusal(f"{error}, for {whose}", ValueError) from None
 
     def _extent(self, value: Value, call: str) -> int | range:
         if isinstance(value, Range):
@@ -278,10 +279,10 @@ class Host(Translator):
         read = dict.fromkeys(name.id for node in outline.body for name in names_in(node))
         names = tuple((n, carried_in(n)) for n in read if n in self.frame.names and n not in own)
         context = Context(ndim, names, tuple(lets), self.argument_count + len(renamed))
-        key = outline.body[0], context, _signs(context)
+        key = outline.body[0], repr(context)
         if key not in self.memo:
-            self.memo[key] = translator.translate(outline, context, self.captures)
-        return self.memo[key], values
+            self.memo[key] = translator.translate(outline, context, self.captures), context
+        return self.memo[key][0], values
 
     def launch(
         self,
@@ -307,11 +308,14 @@ class Host(Translator):
         self.calls.append(ir.LoopCall(translation.loop, ranges, values, scalars, block))
 
 
-def _signs(context: Context) -> str:
-    """Tells apart contexts that are equal but for the sign of a constant zero."""
-    return repr((context.names, context.lets))
+def checked_ranges(axes: Iterable[int | range], halo: Any, whose: str) -> tuple[range, ...]:
+    try:
+        return language.grid_ranges([tuple(axes)], halo)
+    except ValueError as error:
+        raise Refusal(f"{error}, for {whose}", ValueError) from None
 
 
+@functools.lru_cache(maxsize=4096)
 def _touches_memory(node: ast.stmt) -> bool:
     """Whether a statement is a single store, or a call that is made for its effect."""
     match node:

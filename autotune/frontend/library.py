@@ -270,7 +270,7 @@ FUNCTIONS: dict[Any, Callable[..., Expr]] = {
     cmath.phase: _phase,
     cmath.rect: _rect,
     np.logical_not: _counted(1, _logical, "invert"),
-    np.ldexp: lambda x, y: _strong(_ldexp(x, y)),
+    np.ldexp: lambda x, y: _ldexp(cast(x, arithmetic.operand_type("ldexp", x.type, y.type)), y),
     np.power: lambda x, y: arithmetic.power(_strong(x) if y.type.weak else x, y),
     np.real: real,
     np.imag: imag,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from autotune import ir
 from autotune.frontend import arithmetic, limits
+from autotune.frontend.source import text_of
 from autotune.frontend.values import (
     Object,
     Range,
@@ -173,10 +174,12 @@ def known_range(t: Translator, over: Range) -> range | None:
 
 
 def _item(t: Translator, of: tuple[Value, ...], node: ast.Subscript) -> Value:
-    label = ast.unparse(node.value)
+    label = text_of(node.value)
     if isinstance(node.slice, ast.Slice):
         ends = node.slice.lower, node.slice.upper, node.slice.step
-        start, stop, step = (end and known_integer(t, t.value(end), "a slice") for end in ends)
+        start, stop, step = (
+            known_integer(t, t.value(end), "a slice") if end else None for end in ends
+        )
         if step == 0:
             raise Refusal("the step of a slice cannot be zero", ValueError)
         return of[slice(start, stop, step)]

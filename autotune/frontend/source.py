@@ -152,3 +152,8 @@ def assigned_names(nodes: Sequence[ast.AST]) -> dict[str, ast.Name]:
 @functools.lru_cache(maxsize=4096)
 def names_in(node: ast.AST) -> tuple[ast.Name, ...]:
     return tuple(child for child in ast.walk(node) if isinstance(child, ast.Name))
+
+
+@functools.lru_cache(maxsize=4096)
+def text_of(node: ast.AST) -> str:
+    return ast.unparse(node)

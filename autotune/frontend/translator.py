@@ -97,7 +97,7 @@ class Translator(ABC):
     def subscripts(
         self, array: ir.Array, written: tuple[ir.Expr, ...]
     ) -> tuple[ir.Expr, ...] | None:
-        """The element that subscripts select, in a notation where that is not what they say."""
+        """The element that subscripts select, in a notation where they are offsets."""
         return None
 
     @abstractmethod

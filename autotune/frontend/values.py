@@ -30,7 +30,7 @@ class Refusal(Exception):
         self.kind = kind
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Object:
     """A Python object that is known while translating: a module, a function, `self`, None."""
 
@@ -41,6 +41,9 @@ class Object:
 
     def __hash__(self) -> int:
         return id(self.value)
+
+    def __repr__(self) -> str:
+        return f"Object({id(self.value)})"
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ def integer(value: int) -> ir.Const:
 def constant(number: Any) -> ir.Const:
     """A Python number, which is weak, or a NumPy scalar."""
     if isinstance(number, np.generic):
-        return ir.Const(number.item(), element_type(number.dtype).computed)  # type: ignore[arg-type]
+        return ir.Const(number.item(), element_type(number.dtype).computed)
     for python_type, weak_type in PYTHON_TYPES.items():
         if isinstance(number, python_type):
             return ir.Const(python_type(number), weak_type)

@@ -1,0 +1,119 @@
+"""Stencil notation: a body with no loop, whose subscripts are offsets from the current point."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from autotune import ir
+from autotune.frontend import arithmetic, flow
+from autotune.frontend.definition import Definition
+from autotune.frontend.host import Host, checked_ranges
+from autotune.frontend.loops import LoopTranslator, Outline
+from autotune.frontend.source import assigned_names
+from autotune.frontend.values import ArrayInfo, Refusal
+
+
+class StencilDefinition(Definition):
+    """A stencil. The halo of each axis is its largest offset, at both ends."""
+
+    def __init__(
+        self, function: Callable[..., Any], bound: Mapping[str, object] = MappingProxyType({})
+    ) -> None:
+        super().__init__(function, bound)
+        at_one_point = self.py_func
+
+        @functools.wraps(at_one_point)
+        def py_func(*args: Any, **keywords: Any) -> None:
+            given = self.signature.bind(*args, **keywords)
+            given.apply_defaults()
+            self._sweep(at_one_point, given)
+
+        self.py_func = py_func
+
+    def _interpret(self, host: Host, arguments: Sequence[Any]) -> None:
+        shapes = {
+            name: argument.shape
+            for name, argument in zip(self.signature.parameters, arguments, strict=True)
+            if isinstance(argument, ArrayInfo) and argument.shape
+        }
+        if not shapes:
+            raise Refusal("a stencil needs an array argument with at least one axis", TypeError)
+        first, shape = common_shape(shapes)
+        checked_ranges(shape, 0, f"argument '{first}'")
+        outline = Outline(self.source, None, self.source.tree.body, 0, self.source.tree.lineno)
+        translation, values = host.translation(outline, len(shape), _StencilTranslator)
+        host.launch(translation, values, checked_ranges(shape, translation.halo, first), None)
+
+    def _sweep(self, at_one_point: Callable[..., Any], given: inspect.BoundArguments) -> None:
+        point: list[int] = []
+        described = []
+        for name, value in given.arguments.items():
+            if isinstance(value, np.ndarray):
+                given.arguments[name] = _Neighbours(value, point)
+                value = ArrayInfo(value.dtype.name, value.shape)
+            described.append(value)
+        for point[:] in itertools.product(*self.trace(described).calls[0].ranges):
+            at_one_point(*given.args, **given.kwargs)
+
+
+def common_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[str, tuple[int, ...]]:
+    """The first argument and its shape, which all must have."""
+    (first, shape), *others = shapes.items()
+    for name, other in others:
+        if other != shape:
+            message = (
+                f"argument '{name}' must span the same grid as '{first}', {shape}; got {other}"
+            )
+            raise Refusal(message, ValueError)
+    return first, shape
+
+
+class _StencilTranslator(LoopTranslator):
+    def iteration(self, outline: Outline) -> None:
+        self.frame.targets = {"return": flow.Target(ir.ITERATION)}
+        for name in assigned_names(outline.body):
+            if name in self.frame.names:  # a parameter's value counts among its assignments
+                self.assign(name, self.frame.names[name])
+        self.run(outline.body)
+
+    def subscripts(self, array: ir.Array, written: tuple[ir.Expr, ...]) -> tuple[ir.Expr, ...]:
+        moved = []
+        for axis, offset in enumerate(written):
+            if not isinstance(offset, ir.Const):
+                raise Refusal(
+                    f"in a stencil, each subscript of '{array.label}' is a constant offset from "
+                    "the current point; use @at.kernel for others"
+                )
+            self.halo[axis] = max(self.halo[axis], abs(int(offset.value.real)))
+            index = self.indices[axis]
+            moved.append(arithmetic.operate("add", index, offset) if offset.value else index)
+        return tuple(moved)
+
+
+class _Neighbours:
+    """An array as a stencil sees it, from a point that its owner moves."""
+
+    def __init__(self, array: Any, point: list[int]) -> None:
+        self._array, self._point = array, point
+        self.shape, self.ndim = array.shape, array.ndim
+        self.size, self.dtype = array.size, array.dtype
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __getitem__(self, offsets: Any) -> Any:
+        return self._array[self._index(offsets)]
+
+    def __setitem__(self, offsets: Any, value: Any) -> None:
+        self._array[self._index(offsets)] = value
+
+    def _index(self, offsets: Any) -> tuple[int, ...]:
+        offsets = offsets if isinstance(offsets, tuple) else (offsets,)
+        return tuple(self._point[axis] + int(offset) for axis, offset in enumerate(offsets))
