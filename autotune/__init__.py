@@ -1,5 +1,61 @@
 """Write a loop once, pass arrays of any layout, and get the memory bandwidth of the device."""
 
-from autotune.errors import CompileError, DeviceError, Error, KernelError, TuningError
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__all__ = ["CompileError", "DeviceError", "Error", "KernelError", "TuningError"]
+from autotune.counters import stats
+from autotune.errors import CompileError, DeviceError, Error, KernelError, TuningError
+from autotune.kernels import Kernel
+from autotune.language import atomic_max, atomic_min, func, grid, local
+from autotune.layouts import layout, permute_block
+from autotune.options import configure
+
+if _TYPE_CHECKING:
+    from autotune.faults import synchronize
+    from autotune.plan import Plan
+    from autotune.report import Report, Trial
+    from autotune.searching import search
+
+# What few programs need is imported on first use.
+_HOMES = {
+    "Plan": "plan",
+    "Report": "report",
+    "Trial": "report",
+    "search": "searching",
+    "synchronize": "faults",
+}
+
+__all__ = [
+    "CompileError",
+    "DeviceError",
+    "Error",
+    "Kernel",
+    "KernelError",
+    "Plan",
+    "Report",
+    "Trial",
+    "TuningError",
+    "atomic_max",
+    "atomic_min",
+    "configure",
+    "func",
+    "grid",
+    "layout",
+    "local",
+    "permute_block",
+    "search",
+    "stats",
+    "synchronize",
+]
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'autotune' has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(f"autotune.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -124,7 +124,6 @@ class Recipe:
         steps: tuple[tuple[Program, Step], ...],
         sequence: tuple[int, ...],
         *,
-        writes: int = 0,
         stream: int | None = None,
         fault: memoryview | None = None,
         guards: tuple[tuple[object, str | None, object], ...] = (),
@@ -158,7 +157,11 @@ class Mirror:
 
 class Launcher:
     def __init__(
-        self, names: tuple[str, ...], defaults: dict[str, Any], positional_only: int, positional: int
+        self,
+        names: tuple[str, ...],
+        defaults: dict[str, Any],
+        positional_only: int,
+        positional: int,
     ) -> None: ...
     def __call__(self, *args: Any, **kwargs: Any) -> None: ...
     def _forget(self) -> None: ...

@@ -72,12 +72,23 @@ class Step(NamedTuple):
     block: Triple | None
     """None leaves it to the OpenCL runtime; the grid then counts threads."""
     slots: tuple[Slot, ...]
+    writes: int
+    """A mask of the arrays that it may write."""
+    in_place: bool
+    """Whether what it writes may change what a second run reads."""
     shared: int = 0
     symbols: tuple[tuple[str, Slot], ...] = ()
 
     @property
     def checks_bounds(self) -> bool:
         return Slot.fault() in self.slots
+
+
+class Candidate(NamedTuple):
+    """A launch that any process with the same model of device can make."""
+
+    binary: Binary
+    step: Step
 
 
 def mask(positions: Iterable[int]) -> int:

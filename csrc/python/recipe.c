@@ -51,19 +51,22 @@ static bool read_geometry(PyObject *block, const at_program *program, at_geometr
     return at_check_geometry(geometry, &program->limits, &error) || at_raise(&error);
 }
 
-static bool read_step(PyObject *pair, at_step *step) {
+static bool read_step(PyObject *pair, at_step *step, at_mask *writes) {
+    unsigned long long written = 0;
+    PyObject *in_place = NULL;
     at_program_object *program = NULL;
     PyObject *block = NULL;
     PyObject *slots = NULL;
     PyObject *symbols = NULL;
-    if (!PyArg_ParseTuple(pair, "O!(O&OO!LO!)", &at_program_type, &program, at_convert_triple,
-                          step->geometry.grid, &block, &PyTuple_Type, &slots,
+    if (!PyArg_ParseTuple(pair, "O!(O&OO!KOLO!)", &at_program_type, &program, at_convert_triple,
+                          step->geometry.grid, &block, &PyTuple_Type, &slots, &written, &in_place,
                           &step->geometry.shared, &PyTuple_Type, &symbols) ||
         !read_geometry(block, &program->program, &step->geometry))
         return false;
     if (PyTuple_GET_SIZE(slots) > AT_MAX_SLOTS)
         return PyErr_Format(PyExc_ValueError, "a launch takes at most %d values, but needs %zd",
                             AT_MAX_SLOTS, PyTuple_GET_SIZE(slots));
+    *writes |= written;
     step->program = &program->program;
     step->slot_count = (int)PyTuple_GET_SIZE(slots);
     step->symbol_count = (int)PyTuple_GET_SIZE(symbols);
@@ -95,7 +98,7 @@ static bool read_steps(at_recipe_object *self, PyObject *steps, PyObject *sequen
         return PyErr_NoMemory();
     for (Py_ssize_t at = 0; at < count; at++) {
         at_step *step = &self->distinct[self->distinct_count++];
-        if (!read_step(PyTuple_GET_ITEM(steps, at), step))
+        if (!read_step(PyTuple_GET_ITEM(steps, at), step, &recipe->writes))
             return false;
         note_slots(recipe, step);
     }
@@ -109,8 +112,8 @@ static bool read_steps(at_recipe_object *self, PyObject *steps, PyObject *sequen
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"device", "steps",  "sequence", "writes",          "stream",
-                            "fault",  "guards", "message",  "while_capturing", NULL};
+    static char *names[] = {"device", "steps",   "sequence",        "stream", "fault",
+                            "guards", "message", "while_capturing", NULL};
     at_device_object *device = NULL;
     PyObject *steps = NULL;
     PyObject *sequence = NULL;
@@ -118,11 +121,10 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) 
     PyObject *fault = Py_None;
     PyObject *guards = NULL;
     PyObject *message = Py_None;
-    unsigned long long writes = 0;
     int while_capturing = 0;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!O!|$KOOO!Op", names, &at_device_type,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!O!|$OOO!Op", names, &at_device_type,
                                      &device, &PyTuple_Type, &steps, &PyTuple_Type, &sequence,
-                                     &writes, &stream, &fault, &PyTuple_Type, &guards, &message,
+                                     &stream, &fault, &PyTuple_Type, &guards, &message,
                                      &while_capturing))
         return NULL;
     at_recipe_object *self = (at_recipe_object *)type->tp_alloc(type, 0);
@@ -130,7 +132,6 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) 
         return NULL;
     self->recipe = (at_recipe){
         .device = &device->device,
-        .writes = writes,
         .has_stream = stream != Py_None,
         .fault_word = PyMemoryView_Check(fault) ? PyMemoryView_GET_BUFFER(fault)->buf : NULL,
     };

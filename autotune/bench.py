@@ -1,0 +1,134 @@
+"""Runs and times candidates on scratch copies, in whichever process holds the device."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from autotune import _core
+from autotune.builder import make_recipe
+from autotune.errors import DeviceError
+from autotune.problem import Spans
+from autotune.report.trial import Status
+from autotune.steps import Binary, Candidate
+
+_RACE_ROUNDS = 5
+_RACE_US = 150e3  # a race of slow candidates has fewer rounds
+
+# Two searches in one process would time each other.
+_clocks: dict[tuple[int, str, int], threading.Lock] = {}
+
+
+class Outcome(NamedTuple):
+    status: Status
+    reason: str = ""
+    samples_us: tuple[float, ...] = ()
+    repeats: int = 1
+    """The runs in each sample."""
+    registers: int | None = None
+
+
+class Scene(NamedTuple):
+    """The state that every candidate starts from."""
+
+    arguments: tuple[Any, ...]
+    scratch: int
+    """A mask of the arrays that the candidates or the prefix might change."""
+    prefix: Sequence[Candidate] = ()
+    """The call's earlier launches."""
+    spans: Spans | None = None
+    stream: int | None = None
+    """The `stream` option, whose work comes first."""
+
+
+class Bench:
+    def __init__(self, device: _core.Device, scene: Scene) -> None:
+        """Raises MemoryError if the copies do not fit."""
+        self.device = device
+        self._scratch = scene.scratch
+        self._clock = _clocks.setdefault(
+            (os.getpid(), device.platform, device.index), threading.Lock()
+        )
+        self._program = functools.lru_cache(32)(functools.partial(_load, device))
+        self._prefix = make_recipe(device, scene.prefix) if scene.prefix else None
+        # Arrays that stay as they are need no copy, if they are on the device already.
+        chosen = scene.scratch
+        for position, view in enumerate(scene.arguments):
+            if isinstance(view, _core.View) and view.place[0] != device.platform:
+                chosen |= 1 << position
+        with self._clock:
+            self.mirror = _core.Mirror(
+                device, scene.arguments, chosen, spans=scene.spans, after=scene.stream
+            )
+            if self._prefix:
+                self.mirror.run(self._prefix, None, 0)
+
+    def close(self) -> None:
+        self.mirror.close()
+        self._program.cache_clear()
+
+    def measure(self, candidate: Candidate, best_us: float) -> Outcome:
+        """Samples a candidate until it is known well, or known to be far behind `best_us`."""
+        try:
+            run = self._run_of([candidate])
+        except (ValueError, DeviceError) as error:
+            return Outcome("launch", str(error))
+        registers = self._program(candidate.binary).registers or None
+        try:
+            with self._clock:
+                samples, repeats = self.mirror.measure(run, best_us)
+        except (DeviceError, MemoryError) as error:
+            return Outcome("launch" if self._is_alive() else "crash", str(error), (), 1, registers)
+        return Outcome("ok", "", samples, repeats, registers)
+
+    def race(self, finalists: Sequence[tuple[Candidate, Outcome]]) -> list[tuple[float, ...]]:
+        """New samples of each, interleaved so that drift in the device's speed favours none."""
+        runs = [self._run_of([candidate]) for candidate, _ in finalists]
+        repeats = max(outcome.repeats for _, outcome in finalists)
+        round_us = repeats * sum(min(outcome.samples_us) for _, outcome in finalists)
+        per_round = 3 if 4 * round_us * _RACE_ROUNDS < _RACE_US else 1
+        rounds = max(1, min(_RACE_ROUNDS, int(_RACE_US / max(round_us, 1))))
+        samples: list[tuple[float, ...]] = [() for _ in finalists]
+        with self._clock:
+            for _ in range(rounds):
+                for number, run in enumerate(runs):
+                    samples[number] += self.mirror.sample(run, repeats, per_round)
+        return samples
+
+    def time(self, launches: Sequence[Candidate], seconds: float) -> tuple[list[float], int]:
+        """Samples of a whole call for about this long, and the runs in each."""
+        run = self._run_of(launches)
+        with self._clock:
+            first, repeats = self.mirror.measure(run, float("inf"))
+            wanted = max(3, min(96, int(1e6 * seconds / max(repeats * min(first), 1))))
+            samples: list[float] = []
+            while (missing := wanted - len(samples)) > 0:
+                samples += self.mirror.sample(run, repeats, min(missing, 16))
+        return samples, repeats
+
+    def _run_of(
+        self, launches: Sequence[Candidate]
+    ) -> tuple[_core.Recipe, _core.Recipe | None, int]:
+        distinct = {id(launch): launch for launch in launches}.values()
+        recipe = make_recipe(self.device, launches, [self._program(c.binary) for c in distinct])
+        if len(launches) == 1 and not launches[0].step.in_place:
+            return recipe, None, 0
+        stale = self._scratch if self._prefix else 0
+        for launch in distinct:
+            stale |= launch.step.writes
+        return recipe, self._prefix, stale
+
+    def _is_alive(self) -> bool:
+        """A fault in a kernel ends a CUDA context; a launch that is refused does not."""
+        try:
+            self.mirror.reset(0)
+        except DeviceError:
+            return False
+        return True
+
+
+def _load(device: _core.Device, binary: Binary) -> _core.Program:
+    return _core.Program(device, binary.code, binary.entry)

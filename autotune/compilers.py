@@ -1,0 +1,145 @@
+"""NVRTC, OpenCL's compiler and the system's C compiler, behind one interface."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from typing import Protocol
+
+from autotune import _core, devices
+from autotune.devices import Target
+from autotune.errors import CompileError, DeviceError
+from autotune.steps import Binary, Source
+
+
+class Compiler(Protocol):
+    version: str
+    """Its name and release: part of a winner's key."""
+    flavour: str
+    """All else that decides the code it makes."""
+
+    def compile(self, source: Source) -> Binary: ...
+
+
+def compiler_for(target: Target) -> Compiler:
+    if target.platform == "cuda":
+        return Nvrtc(target)
+    return OpenCLCompiler(target) if target.platform == "opencl" else SystemCompiler()
+
+
+_nvrtc_lock = threading.Lock()
+
+
+@functools.cache
+def load_nvrtc() -> tuple[tuple[int, int], str]:
+    """The version and the path of this process's NVRTC."""
+    from cuda import pathfinder
+
+    try:
+        with _nvrtc_lock:
+            path = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+    except pathfinder.DynamicLibNotFoundError:
+        raise CompileError(f"NVRTC was not found: {nvrtc_advice()}") from None
+    return _core.load_nvrtc(path), path
+
+
+def nvrtc_advice() -> str:
+    try:
+        major = min(_core.cuda_version()[0], 13)
+    except DeviceError:
+        major = 13
+    return f'install it with pip install "kernel-autotune[cu{major}]"'
+
+
+class Nvrtc:
+    def __init__(self, target: Target) -> None:
+        release, path = load_nvrtc()
+        self.version = "NVRTC {}.{}".format(*release)
+        if target.opened and release[0] > (driver := _core.cuda_version())[0]:
+            raise DeviceError(
+                f"{self.version} ({path}) is too new for this driver, which runs CUDA "
+                f"{driver[0]}.{driver[1]}: update the driver, or remove that NVRTC and "
+                f"{nvrtc_advice()}"
+            )
+        self._options = [f"--gpu-architecture=sm_{target.capability}"]
+        if release >= (12, 9):  # its own cache would start the driver
+            self._options.append("--no-cache")
+        self._lacks = () if release >= (12, 4) else ("--minimal",)
+        self.flavour = " ".join(self._options)
+
+    def compile(self, source: Source) -> Binary:
+        options = [option for option in source.options if option not in self._lacks]
+        names = (source.entry, *source.questions)
+        code, log, assembly, lowered = _core.compile(
+            None, source.text, "kernel.cu", (*self._options, *options), names
+        )
+        if not code:
+            raise CompileError(log.strip())
+        entry, *answers = lowered.splitlines()
+        return Binary(code, entry, tuple(answers), assembly)
+
+
+class OpenCLCompiler:
+    def __init__(self, target: Target) -> None:
+        self._device = target.device
+        self.version = f"OpenCL {self._device.driver}"
+        self.flavour = target.model
+
+    def compile(self, source: Source) -> Binary:
+        options = " ".join(("-cl-kernel-arg-info", *source.options))
+        code, log, _, parameters = _core.compile(
+            self._device, source.text, "", (options,), (source.entry,)
+        )
+        if not code:
+            raise CompileError(log.strip())
+        return Binary(code, source.entry, tuple(parameters.splitlines()))
+
+
+class SystemCompiler:
+    """The command in the environment variable CC, or cc."""
+
+    _FLAGS = ("-std=gnu11", "-O3", "-march=native", "-fopenmp-simd", "-fPIC", "-shared", "-pipe")
+
+    def __init__(self) -> None:
+        self._command = os.environ.get("CC") or "cc"
+        self.version = _version_of(self._command)
+        core = devices.processor()
+        self.flavour = f"{self._command} {self._FLAGS} {core.get('flags', core.get('Features'))}"
+
+    def compile(self, source: Source) -> Binary:
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
+            path = os.path.join(folder, "kernel.so")
+            arguments = (*self._FLAGS, *source.options, "-x", "c", "-", "-lm", "-o", path)
+            _run(self._command, arguments, source.text)
+            with open(path, "rb") as library:
+                return Binary(library.read(), source.entry)
+
+
+@functools.cache
+def _version_of(command: str) -> str:
+    return _run(command, ("--version",)).partition("\n")[0]
+
+
+def _run(command: str, arguments: tuple[str, ...], text: str = "") -> str:
+    import shlex
+    import subprocess
+
+    try:
+        done = subprocess.run(
+            [*shlex.split(command), *arguments],
+            input=text,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise CompileError(
+            f"the C compiler {command!r} cannot be run ({error.strerror}): install gcc or clang, "
+            "or name one in the environment variable CC"
+        ) from None
+    if done.returncode:
+        raise CompileError(done.stderr.strip() or f"{command} ended with {done.returncode}")
+    return done.stdout

@@ -1,0 +1,158 @@
+"""One search: closes the loop from configuration to source, binary, step and trial."""
+
+from __future__ import annotations
+
+import math
+import time
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
+from statistics import median
+from typing import Any
+
+from autotune import counters
+from autotune.bench import Outcome
+from autotune.errors import CompileError, TuningError
+from autotune.options import Options
+from autotune.problem import Config, Problem
+from autotune.progress import Progress
+from autotune.report.trial import Trial
+from autotune.runner import Built, Runner
+from autotune.searching import Search
+from autotune.steps import Candidate, Source
+
+FINALISTS = 4
+TIE = 1.005  # the default wins unless it is slower by more than this
+SEARCH_SHARE = 0.85  # of the budget; the finalists get the rest
+MOST_FAILURES = 64  # past the budget, the search goes on for a first success, but not for ever
+_POLL_S = 0.1
+
+
+class Trials:
+    """Candidates compile ahead on other cores while those that are ready are timed."""
+
+    def __init__(
+        self, problem: Problem, runner: Runner, options: Options, start: float, *, on_cpu: bool
+    ) -> None:
+        self.trials: list[Trial] = []
+        self._problem, self._runner, self._start, self._on_cpu = problem, runner, start, on_cpu
+        unlimited = options.budget is None and options.strategy == "exhaustive"
+        self._budget = math.inf if unlimited else options.budget or problem.budget
+        first = [problem.default, *problem.promising]
+        self._search = Search(problem.space, strategy=options.strategy, first=first)
+        self._builds: dict[Source, Future[Built]] = {}
+        self._waiting: list[tuple[Config, Future[Built]]] = []  # in the order asked
+        self._running: dict[Future[Outcome], tuple[Config, Candidate, float]] = {}
+        self._successes: dict[int, tuple[Candidate, Outcome]] = {}  # by place in `trials`
+        self._best_us = math.inf
+
+    def run(self, name: str) -> Trial:
+        """Searches, and returns the winner."""
+        budget = self._budget if math.isfinite(self._budget) else None
+        with Progress(name, budget, self._problem.space.size) as progress:
+            while not self._is_over():
+                self._ask()
+                if not (self._waiting or self._running):
+                    break
+                if not self._start_trial():
+                    wait(self._pending(), _POLL_S, FIRST_COMPLETED)
+                self._collect()
+                progress.update(len(self.trials), self._best_us if self._successes else None)
+        if not self._successes:
+            raise self._failure(name)
+        return self._final()
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def _is_over(self) -> bool:
+        has_answer = bool(self._successes) or len(self.trials) >= MOST_FAILURES
+        return has_answer and self._elapsed() > SEARCH_SHARE * self._budget
+
+    def _ask(self) -> None:
+        room = self._runner.width + self._runner.capacity
+        while len(self._waiting) + len(self._running) < room:
+            # The model is only worth its time if the budget does not cover every candidate.
+            remaining = self._search.remaining
+            pace = self._elapsed() / max(len(self.trials), 1)
+            time_left = SEARCH_SHARE * self._budget - self._elapsed()
+            config = self._search.ask(guided=remaining is None or remaining * pace > time_left)
+            if config is None:
+                return
+            source = self._problem.source(config)
+            if source not in self._builds:
+                self._builds[source] = self._runner.compile(source)
+            self._waiting.append((config, self._builds[source]))
+
+    def _pending(self) -> list[Future[Any]]:
+        return [*self._running, *(build for _, build in self._waiting if not build.done())]
+
+    def _start_trial(self) -> bool:
+        ready = [place for place, (_, build) in enumerate(self._waiting) if build.done()]
+        if not ready or len(self._running) >= self._runner.capacity:
+            return False
+        if not self.trials and (self._running or ready[0] != 0):
+            return False  # the default goes first, and alone: the others are held against it
+        if self._on_cpu and self._successes and len(ready) < len(self._waiting):
+            return False  # a compiler would take cores from the trial
+        config, build = self._waiting.pop(ready[0])
+        try:
+            binary, milliseconds = build.result()
+        except CompileError as error:
+            self._record(config, Outcome("compile", str(error)), None)
+            return True
+        candidate = Candidate(binary, self._problem.step(config, binary))
+        self._running[self._runner.run(candidate, self._best_us)] = config, candidate, milliseconds
+        return True
+
+    def _collect(self) -> None:
+        for future in [future for future in self._running if future.done()]:
+            config, candidate, milliseconds = self._running.pop(future)
+            outcome = future.result()
+            if outcome.status == "ok":
+                self._successes[len(self.trials)] = candidate, outcome
+                self._best_us = min(self._best_us, median(outcome.samples_us))
+            self._record(config, outcome, milliseconds)
+
+    def _record(self, config: Config, outcome: Outcome, compile_ms: float | None) -> None:
+        trial = Trial(
+            config=config,
+            loop=self._problem.loop,
+            status=outcome.status,
+            reason=outcome.reason,
+            registers=outcome.registers,
+            compile_ms=compile_ms,
+            elapsed_s=self._elapsed(),
+        )
+        if outcome.status == "ok":
+            trial = self._timed(trial, outcome.samples_us)
+        counters.count("trials")
+        self.trials.append(trial)
+        self._search.tell(config, trial.time_us)
+
+    def _timed(self, trial: Trial, samples_us: tuple[float, ...]) -> Trial:
+        time_us = median(samples_us)
+        traffic = self._problem.traffic(trial.config)
+        gbps, gflops = (
+            amount / time_us / 1e3 if amount and time_us else None
+            for amount in (traffic.bytes, traffic.flops)
+        )
+        return replace(trial, time_us=time_us, samples_us=samples_us, gbps=gbps, gflops=gflops)
+
+    def _final(self) -> Trial:
+        def time_of(place: int) -> float:
+            return median(self.trials[place].samples_us) / (TIE if place == 0 else 1)
+
+        places = sorted(self._successes, key=time_of)[:FINALISTS]
+        if 0 in self._successes and 0 not in places and time_of(0) < 1.1 * self._best_us:
+            places.append(0)
+        if len(places) > 1:
+            raced = self._runner.race([self._successes[place] for place in places])
+            for place, samples in zip(places, raced, strict=True):
+                self.trials[place] = self._timed(self.trials[place], samples)
+        return self.trials[min(places, key=time_of)]
+
+    def _failure(self, name: str) -> Exception:
+        if all(trial.status == "compile" for trial in self.trials):
+            return CompileError(f"{name} does not compile:\n{self.trials[0].reason}")
+        lines = (f"  {each.config}: {each.status}: {each.reason}" for each in self.trials)
+        return TuningError("\n".join([f"no candidate of {name} works:", *lines]))

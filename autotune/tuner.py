@@ -1,0 +1,159 @@
+"""Settles each problem of a call on a configuration: pinned, cached, searched for or default."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from autotune import arrays, counters
+from autotune.builder import Builder, digest
+from autotune.cache import Record
+from autotune.options import Options
+from autotune.problem import Config, Problem
+from autotune.report import Report
+from autotune.steps import Candidate
+
+if TYPE_CHECKING:
+    from autotune.runner import Runner
+
+_SLAB_SHARES = (1 / 4, 1 / 16, 1 / 64)
+
+
+class Choice(NamedTuple):
+    config: Config
+    record: Record | None = None
+    """The search behind it."""
+
+
+class Tuner:
+    """Serves one call."""
+
+    def __init__(
+        self, name: str, arguments: dict[str, Any], builder: Builder, options: Options
+    ) -> None:
+        self.records: list[Record] = []
+        self.has_searched = False
+        self._name, self._arguments = name, arguments
+        self._builder, self._options = builder, options
+
+    def launches(self, problems: Sequence[Problem], *, anew: bool = False) -> list[Candidate]:
+        """What the call launches. Each search starts from the results of the launches before."""
+        launches: list[Candidate] = []
+        settled: dict[int, Candidate] = {}
+        choices: dict[tuple[str, tuple[int, ...]], Choice] = {}
+        for problem in problems:
+            if id(problem) not in settled:
+                kind = (self._key(problem), problem.sizes)
+                if kind not in choices:
+                    choices[kind] = choice = self._choose(problem, launches, anew)
+                    if choice.record:
+                        self.records.append(choice.record)
+                config = choices[kind].config
+                binary = self._builder.keep(problem.source(config))
+                settled[id(problem)] = Candidate(binary, problem.step(config, binary))
+            launches.append(settled[id(problem)])
+        return launches
+
+    def guess(self, problem: Problem) -> Choice:
+        """The best that can be had with no search."""
+        if self._options.config is not None:
+            return Choice(problem.complete(self._options.config))
+        if not problem.has_choice:
+            return Choice(problem.default)
+        # A large problem's winner is no better than the default on a launch that is too short.
+        cache = self._builder.cache
+        find = cache.nearest if problem.is_worth_tuning or not self._options.tune else cache.winner
+        found = self._adopt(problem, find(self._key(problem), problem.sizes))
+        return found or Choice(problem.default)
+
+    def _key(self, problem: Problem) -> str:
+        builder = self._builder
+        return digest(problem.identity, builder.target.model, builder.compiler.version)
+
+    def _choose(self, problem: Problem, prefix: Sequence[Candidate], anew: bool) -> Choice:
+        options, cache = self._options, self._builder.cache
+        if anew and problem.has_choice:
+            return self._search(problem, prefix)
+        wants_search = options.tune and options.config is None
+        if not (wants_search and problem.has_choice and problem.is_worth_tuning):
+            return self.guess(problem)
+        kind = (self._key(problem), problem.sizes)
+        if found := self._adopt(problem, cache.winner(*kind)):
+            return found
+        with cache.searching(*kind):
+            return self._adopt(problem, cache.winner(*kind)) or self._search(problem, prefix)
+
+    def _adopt(self, problem: Problem, record: Record | None) -> Choice | None:
+        """A stored winner, unless this problem cannot use it."""
+        if record is None:
+            return None
+        try:
+            config = problem.complete(record.report.best.config)
+        except ValueError:
+            return None
+        counters.count("cache_hits")
+        return Choice(config, replace(record, report=self._relabelled(record.report, problem)))
+
+    def _relabelled(self, report: Report, problem: Problem) -> Report:
+        """Equal loops share a record, wherever they stand and whatever their kernel is called."""
+        if report.kernel == self._name and report.best.loop == problem.loop:
+            return report
+        trials = tuple(replace(trial, loop=problem.loop) for trial in report.trials)
+        winners = tuple(replace(trial, loop=problem.loop) for trial in report.winners)
+        return replace(report, kernel=self._name, trials=trials, winners=winners)
+
+    def _search(self, problem: Problem, prefix: Sequence[Candidate]) -> Choice:
+        start = time.monotonic()
+        from autotune.trials import Trials
+
+        target = self._builder.target
+        opened = self._open(problem, prefix)
+        if opened is None:
+            warnings.warn(
+                f"{self._name} runs untuned: {target.model} has no room for scratch copies",
+                stacklevel=5,
+            )
+            return self.guess(problem)
+        part, runner = opened
+        counters.count("searches")
+        with closing(runner):
+            search = Trials(part, runner, self._options, start, on_cpu=target.is_cpu)
+            winner = search.run(self._name)
+        moved = part.traffic(winner.config).bytes
+        report = Report(
+            kernel=self._name,
+            device=target.model,
+            arguments=tuple(arrays.summary(*pair) for pair in self._arguments.items()),
+            trials=tuple(search.trials),
+            winners=(winner,),
+            peak_gbps=target.device.peak_gbps or None,
+            fits_cache=None if moved is None else moved <= target.device.cache_bytes,
+            seconds=time.monotonic() - start,
+        )
+        record = Record(self._key(problem), problem.sizes, report)
+        self._builder.cache.store(record)
+        self.has_searched = True
+        return Choice(winner.config, record)
+
+    def _open(self, problem: Problem, prefix: Sequence[Candidate]) -> tuple[Problem, Runner] | None:
+        """A runner for the problem or, short of memory, for a slab of it."""
+        from autotune.bench import Scene
+        from autotune.runner import open_runner
+
+        scratch = problem.scratch
+        for launch in prefix:
+            scratch |= launch.step.writes
+        values, stream = tuple(self._arguments.values()), self._options.stream
+        part, scene = problem, Scene(values, scratch, tuple(prefix), stream=stream)
+        for share in (*_SLAB_SHARES, None):
+            try:
+                return part, open_runner(part, self._builder, scene, self._options)
+            except MemoryError:
+                if share is None or (slab := problem.slab(share)) is None:
+                    break
+                part, scene = slab[0], Scene(values, problem.scratch, (), slab[1], stream)
+        return None

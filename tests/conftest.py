@@ -1,0 +1,84 @@
+import functools
+import os
+
+import pytest
+
+import autotune as at
+from autotune import _core, compilers
+
+BACK_ENDS = ("cpu", "opencl", "cuda")
+IN_CI = bool(os.environ.get("CI"))
+
+
+@functools.cache
+def absence(need):
+    """Why a platform, or NVRTC, cannot be used here; None if it can."""
+    try:
+        if need != "nvrtc":
+            _core.count_devices(need)
+        if need in ("nvrtc", "cuda"):
+            compilers.load_nvrtc()
+    except at.Error as error:
+        return str(error)
+    return None
+
+
+def require(need):
+    """Skips the test without "cpu", "opencl", "cuda" or "nvrtc". CI must have all but a GPU."""
+    if reason := absence(need):
+        (pytest.fail if IN_CI and need != "cuda" else pytest.skip)(reason)
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path, monkeypatch):
+    """Every test starts with a cold cache and no options."""
+    for name in [name for name in os.environ if name.startswith("AUTOTUNE_")]:
+        monkeypatch.delenv(name)
+    directory = tmp_path / "autotune-cache"
+    monkeypatch.setenv("AUTOTUNE_CACHE_DIR", str(directory))
+    return directory
+
+
+@pytest.fixture(params=BACK_ENDS)
+def device(request):
+    """Runs the test once on each back end, which NumPy arrays are then sent to."""
+    require(request.param)
+    with at.configure(device=request.param):
+        yield request.param
+
+
+@pytest.fixture
+def nvrtc():
+    require("nvrtc")
+
+
+@pytest.fixture
+def opencl():
+    require("opencl")
+
+
+@pytest.fixture
+def cuda():
+    require("cuda")
+
+
+@pytest.fixture
+def cupy(cuda):
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def torch(cuda):
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def spent():
+    """A function that gives the growth of at.stats() since the test began, or since it last ran."""
+    last = [at.stats()]
+
+    def since():
+        before, last[0] = last[0], at.stats()
+        return type(before)(*(new - old for new, old in zip(last[0], before, strict=True)))
+
+    return since
