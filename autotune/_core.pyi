@@ -168,6 +168,7 @@ class Launcher:
 
 def set_options_token(token: int, for_thread: bool, /) -> None: ...
 
+@final
 class Search:
     """Picks points from a pool. Values are packed doubles, and points packed 32-bit levels."""
 

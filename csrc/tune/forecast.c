@@ -1,6 +1,5 @@
 #include "tune/forecast.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "tune/algebra.h"
@@ -40,6 +39,20 @@ void at_forecast_free(at_forecast *forecast) {
     *forecast = (at_forecast){0};
 }
 
+/* sqrtf may set errno, which stops vectorising. This is Newton's method on 1 / sqrt(x), from a
+ * guess that halves and negates the exponent. */
+static inline float square_root(float x) {
+    union {
+        float value;
+        uint32_t bits;
+    } guess = {x};
+    guess.bits = 0x5f3759dfU - guess.bits / 2;
+    float reciprocal = guess.value;
+    for (int step = 0; step < 3; step++)
+        reciprocal *= 1.5F - 0.5F * x * reciprocal * reciprocal;
+    return x * reciprocal;
+}
+
 /* (1 + r) exp(-r) to within 1e-6, in operations that vectorise: exp(r) is exp(r / 8) to the 8th. */
 static inline float matern(float r) {
     float x = r / 8;
@@ -62,9 +75,7 @@ AT_VECTORISED static void covary(const at_covariance *covariance, const double *
     for (size_t lane = 0; lane < LANES; lane++)
         result[lane] = sum[lane] < 400 ? sum[lane] : 400;
     for (size_t lane = 0; lane < LANES; lane++)
-        result[lane] = sqrtf(result[lane]);
-    for (size_t lane = 0; lane < LANES; lane++)
-        result[lane] = matern(result[lane]);
+        result[lane] = matern(square_root(result[lane]));
 }
 
 AT_VECTORISED static void combine(const double *coefficients, size_t count,

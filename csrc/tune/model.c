@@ -178,7 +178,7 @@ static bool refit(at_model *model, const at_history *history, at_error *error) {
         if (isnan(history->times[trial]))
             add_row(model, history, trial);
     model->trials_seen = history->count;
-    model->next_fit = history->finished + (history->finished < 18 ? 3 : history->finished / 6);
+    model->next_fit = history->finished + (history->finished < 12 ? 3 : history->finished / 4);
     return true;
 }
 
