@@ -12,16 +12,20 @@ from autotune.options import configure
 
 if _TYPE_CHECKING:
     from autotune.faults import synchronize
+    from autotune.loops import from_pystencils, kernel, stencil
     from autotune.plan import Plan
     from autotune.report import Report, Trial
     from autotune.searching import search
 
-# What few programs need is imported on first use.
+# Each of these is imported on first use, so that `import autotune` stays cheap.
 _HOMES = {
     "Plan": "plan",
     "Report": "report",
     "Trial": "report",
+    "from_pystencils": "loops",
+    "kernel": "loops",
     "search": "searching",
+    "stencil": "loops",
     "synchronize": "faults",
 }
 
@@ -38,13 +42,16 @@ __all__ = [
     "atomic_max",
     "atomic_min",
     "configure",
+    "from_pystencils",
     "func",
     "grid",
+    "kernel",
     "layout",
     "local",
     "permute_block",
     "search",
     "stats",
+    "stencil",
     "synchronize",
 ]
 

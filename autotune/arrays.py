@@ -1,4 +1,4 @@
-"""Reads the arguments that the core's fast readers pass on, and says what is wrong with bad ones."""
+"""Reads the arguments that the core's fast readers pass on, and words what is wrong with them."""
 
 from __future__ import annotations
 
@@ -105,9 +105,9 @@ def _is_instance(value: object, module: str, name: str) -> bool:
 def _from_constant(value: Any) -> bytes | int | float | complex:
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         raise OverflowError(f"expected an int of at most 64 bits, got one of {value.bit_length()}")
-    for number in (int, float, complex):
-        if isinstance(value, number):
-            return number(value)
+    number: Any = next((kind for kind in (int, float, complex) if isinstance(value, kind)), None)
+    if number:
+        return number(value)  # type: ignore[no-any-return]
     if _is_constant(value):
         return repr(value).encode()
     raise TypeError(f"expected an array or a number, got {type(value).__name__}")

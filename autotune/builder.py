@@ -41,6 +41,8 @@ class Builder:
     @property
     def width(self) -> int:
         """How many sources are worth compiling at once."""
+        if self.target.platform == "opencl" and self.target.is_cpu:
+            return 1  # PoCL compiles one at a time
         return min(len(os.sched_getaffinity(0)), 32)
 
     def key(self, source: Source) -> str:

@@ -47,8 +47,9 @@ static bool add_region(at_mirror *mirror, const at_view *seed, at_span span, at_
                           .size = span.stop - span.start,
                           .original_on_host = is_on_host(seed),
                           .members = members};
-    int64_t size = lead + region->size;
-    if (!allocator(mirror)->allocate(device, size ? size : 1, &region->allocation, error))
+    /* Whole words, since that is how a GPU updates a byte atomically; and never nothing. */
+    int64_t size = (lead + region->size + 3) & ~(int64_t)3;
+    if (!allocator(mirror)->allocate(device, size ? size : 4, &region->allocation, error))
         return false;
     mirror->region_count++;
     region->clone = at_advance(region->allocation, lead);

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-/* How far a thread's index may run past an extent, and a tile's address past a span. */
-enum { BLOCK_PADDING = 1 << 20, TILE_PADDING = 16 };
+/* How far the largest tile and block can carry an index past an extent. */
+enum { PADDING = 1 << 19 };
 
 static int fastest_axis(const at_loop_space *space, const at_traffic *traffic, unsigned taken) {
     int best = -1;
@@ -82,12 +82,5 @@ int at_index_bits(const at_loop_space *space, int64_t widest_span) {
     for (int axis = 0; axis < space->ndim; axis++)
         points *= (double)space->extents[axis];
     double farthest = points > (double)widest_span ? points : (double)widest_span;
-    for (int at = 0; at < space->traffic_count; at++) {
-        double reach = (double)widest_span;
-        for (int axis = 0; axis < space->ndim; axis++)
-            if (space->extents[axis] > 1)
-                reach += (double)llabs(space->traffic[at].strides[axis]) * TILE_PADDING;
-        farthest = reach > farthest ? reach : farthest;
-    }
-    return farthest + BLOCK_PADDING <= INT32_MAX ? 32 : 64;
+    return farthest + PADDING <= INT32_MAX ? 32 : 64;
 }

@@ -1,0 +1,175 @@
+"""What differs between CUDA, OpenCL and the host's C."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from autotune import ir
+
+_INTEGERS = """\
+typedef signed char i8; typedef short i16; typedef int i32; typedef {long} i64;
+typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
+typedef unsigned {long} u64;
+"""
+_TO_BFLOAT16 = """
+    union { f32 value; u32 bits; } word = {(f32)a};
+    return a != a ? 0x7fc0 : (u16)((word.bits + 0x7fff + (word.bits >> 16 & 1)) >> 16);"""
+_FROM_BFLOAT16 = """
+    union { u32 bits; f32 value; } word = {(u32)a << 16};
+    return word.value;"""
+
+
+class Dialect:
+    prelude: str
+    function: str
+    """What a helper's definition starts with."""
+    memory = ""
+    """The address space of array arguments."""
+    table: str
+    restrict = "restrict"
+    aligned = "__attribute__((aligned({})))"
+    rolled = "#pragma unroll 1"
+    """Keeps a loop from being unrolled."""
+    infinity: str
+    nan: str
+    helpers: ClassVar[dict[str, str]]
+    """Bodies as in `intrinsics`: half types to and from their bits, and a product's high half."""
+
+    def math(self, name: str, type: ir.Type) -> str:
+        return name + "f" * (type.size == 4)
+
+    def fused(self, type: ir.Type) -> str:
+        """Computes a * b + c, in one rounding wherever that is no slower."""
+        return self.math("fma", type)
+
+    def options(self, *, fastmath: bool, has_exact_divide: bool) -> tuple[str, ...]:
+        """None lets the compiler fuse: it might do so in one variant and not in another."""
+        raise NotImplementedError
+
+    def swap(self, bits: int) -> str:
+        """Compare-and-swap on `word`, giving what was there."""
+        raise NotImplementedError
+
+    def atomic(self, op: str, type: ir.Type) -> str | None:
+        """The statement that applies `b` to `*a`, if the platform has one."""
+        return None
+
+
+class Cuda(Dialect):
+    prelude = _INTEGERS.format(long="long long")
+    function = "static __device__ __forceinline__"
+    table = "static __device__ const"
+    restrict = "__restrict__"
+    infinity = "__int_as_float(0x7f800000)"
+    nan = "__int_as_float(0x7fc00000)"
+    helpers: ClassVar = {
+        "from_float16": """
+            f32 value;
+            asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(a));
+            return value;""",
+        "to_float16": """
+            u16 bits;
+            if (sizeof a == 4) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"((float)a));
+            else asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"((double)a));
+            return bits;""",
+        "from_bfloat16": _FROM_BFLOAT16,
+        "to_bfloat16": _TO_BFLOAT16,
+        "high_half": "return $bits == 32 ? __umulhi(a, b) : __umul64hi(a, b);",
+    }
+
+    def options(self, *, fastmath: bool, has_exact_divide: bool) -> tuple[str, ...]:
+        return ("--minimal", *["--use_fast_math"] * fastmath, "--fmad=false")
+
+    def swap(self, bits: int) -> str:
+        return "atomicCAS(word, old.bits, next.bits)"
+
+    def atomic(self, op: str, type: ir.Type) -> str | None:
+        if type.size < 4 or (type.kind == "f" and op != "add"):
+            return None
+        if op == "add" and type.name == "int64":
+            return "atomicAdd((u64 *)a, (u64)b);"
+        return f"atomic{op[:3].title()}(a, b);"
+
+
+class OpenCL(Dialect):
+    prelude = f"""\
+#pragma OPENCL FP_CONTRACT OFF
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
+{_INTEGERS.format(long="long")}"""
+    function = "static inline"
+    memory = "__global "
+    table = "__constant"
+    infinity = "INFINITY"
+    nan = "NAN"
+    helpers: ClassVar = {
+        "from_float16": "return vload_half(0, (const half *)&a);",
+        "to_float16": "u16 bits;\nvstore_half_rte(a, 0, (half *)&bits);\nreturn bits;",
+        "from_bfloat16": _FROM_BFLOAT16,
+        "to_bfloat16": _TO_BFLOAT16,
+        "high_half": "return mul_hi(a, b);",
+    }
+
+    def math(self, name: str, type: ir.Type) -> str:
+        return name
+
+    def options(self, *, fastmath: bool, has_exact_divide: bool) -> tuple[str, ...]:
+        exact = has_exact_divide and not fastmath
+        return ("-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * exact)
+
+    def swap(self, bits: int) -> str:
+        return f"{'atom' if bits == 64 else 'atomic'}_cmpxchg(word, old.bits, next.bits)"
+
+    def atomic(self, op: str, type: ir.Type) -> str | None:
+        return f"atomic_{op[:3]}(a, b);" if type.name in ("int32", "uint32") else None
+
+
+class Host(Dialect):
+    prelude = _INTEGERS.format(long="long long") + "typedef _Bool bool;\n"
+    function = "static inline"
+    table = "static const"
+    aligned = "__attribute__((aligned({}), may_alias))"
+    rolled = ""
+    infinity = "__builtin_inff()"
+    nan = '__builtin_nanf("")'
+    helpers: ClassVar = {
+        "from_float16": "union { u16 bits; _Float16 value; } word = {a};\nreturn word.value;",
+        "to_float16": "union { _Float16 value; u16 bits; } word = {a};\nreturn word.bits;",
+        "from_bfloat16": _FROM_BFLOAT16,
+        "to_bfloat16": _TO_BFLOAT16,
+        "high_half": "return (unsigned __int128)a * b >> $bits;",
+    }
+
+    def math(self, name: str, type: ir.Type) -> str:
+        return f"__builtin_{super().math(name, type)}"
+
+    def fused(self, type: ir.Type) -> str:
+        return f"AT_FUSED({self.math('fma', type)})"
+
+    def options(self, *, fastmath: bool, has_exact_divide: bool) -> tuple[str, ...]:
+        # Arguments of different types may overlap.
+        flags = ("-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing")
+        return ("-w", "-ffp-contract=off", *flags)
+
+    def swap(self, bits: int) -> str:
+        return "__sync_val_compare_and_swap(word, old.bits, next.bits)"
+
+    def atomic(self, op: str, type: ir.Type) -> str | None:
+        is_native = op == "add" and type.kind in "iu"
+        return "__atomic_fetch_add(a, b, __ATOMIC_RELAXED);" if is_native else None
+
+
+Host.prelude += """\
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMA)
+#define AT_FUSED(fma) fma
+#else
+#define AT_FUSED(fma) AT_UNFUSED
+#define AT_UNFUSED(a, b, c) ((a) * (b) + (c))
+#endif
+"""
+
+DIALECTS: dict[str, Dialect] = {"cuda": Cuda(), "opencl": OpenCL(), "cpu": Host()}

@@ -1,0 +1,191 @@
+"""Prints types and expressions, and collects the definitions and parameters that they need."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from autotune import ir
+from autotune.codegen.dialects import Dialect
+from autotune.codegen.intrinsics import HELPERS, INLINE, LIBRARY_NAMES
+from autotune.lower.rewrite import cast
+
+U16, U64 = ir.Type("uint16"), ir.Type("uint64")
+
+
+def is_half(type: ir.Type) -> bool:
+    return type.kind == "f" and type.size == 2
+
+
+def part_of(type: ir.Type) -> ir.Type:
+    """The type of a complex number's parts; any other type itself."""
+    return ir.Type(f"float{4 * type.size}") if type.kind == "c" else type
+
+
+class Expressions:
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.definitions: dict[str, str] = {}
+        """By name, each after those that it uses."""
+        self.params: dict[str, ir.Type] = {}
+
+    def type(self, type: ir.Type) -> str:
+        if type.kind == "b":
+            return "bool"
+        name = f"{type.kind}{8 * type.size}"
+        if type.kind == "f":
+            self.definitions[name] = f"typedef {'float' if type.size == 4 else 'double'} {name};"
+        elif type.kind == "c":
+            part = self.type(part_of(type))
+            self.definitions[name] = f"typedef struct {{ {part} re, im; }} {name};"
+        return name
+
+    def stored(self, type: ir.Type) -> str:
+        """The type of an element in memory."""
+        return "u8" if type.kind == "b" else "u16" if is_half(type) else self.type(type)
+
+    def loaded(self, element: str, type: ir.Type) -> str:
+        """The value of an element in memory."""
+        if is_half(type):
+            return f"{self.helper(f'from_{type.name}', [U16], ir.FLOAT32)}({element})"
+        return f"({element} != 0)" if type.kind == "b" else element
+
+    def storable(self, value: ir.Expr, type: ir.Type) -> str:
+        """A value as an element in memory."""
+        if is_half(type):
+            self.type(ir.FLOAT32)
+            return f"{self.helper(f'to_{type.name}', [value.type], U16)}({self.bare(value)})"
+        return self.bare(cast(value, type))
+
+    def bare(self, expr: ir.Expr) -> str:
+        """An expression that stands alone, without its outer brackets."""
+        text = self.expr(expr)
+        template = isinstance(expr, ir.Op) and INLINE.get((expr.name, _kind(expr)), "")
+        return text[1:-1] if template and template.startswith("($a") and text[0] == "(" else text
+
+    def expr(self, expr: ir.Expr) -> str:
+        match expr:
+            case ir.Const(value=value, type=type):
+                return self._constant(value, type)
+            case ir.Param(name=name, type=type):
+                self.params[name] = type
+                return f"({name} != 0)" if type.kind == "b" else name
+            case ir.Var(name=name):
+                return name
+        return self._fused(expr) or self._operation(expr)
+
+    def _constant(self, value: ir.Number, type: ir.Type) -> str:
+        if type.kind == "c":
+            parts = (ir.Const(part, part_of(type)) for part in (value.real, value.imag))
+            return self.expr(ir.Op("complex", tuple(parts), type))
+        if type.kind == "f":
+            number = float(value.real)
+            if math.isfinite(number):
+                text = repr(abs(number)) + "f" * (type.size == 4)
+            else:
+                special = self.dialect.nan if math.isnan(number) else self.dialect.infinity
+                text = f"({self.type(type)}){special}"
+            return f"(-{text})" if math.copysign(1, number) < 0 else text
+        whole = int(value.real)
+        if type.name in ("bool", "int32") and whole > -(2**31):
+            return f"({whole})" if whole < 0 else str(whole)
+        digits = str(whole) if abs(whole) < 2**31 else f"{whole % 2**64}UL"
+        return f"({self.type(type)}){digits}"
+
+    def _fused(self, op: ir.Op) -> str | None:
+        """A product that is added or subtracted within one expression."""
+        if op.type.kind != "f" or op.name not in ("add", "subtract"):
+            return None
+        for side, product in enumerate(op.args):
+            if isinstance(product, ir.Op) and product.name == "multiply":
+                terms = [*map(self.expr, product.args), self.expr(op.args[1 - side])]
+                if op.name == "subtract":
+                    negated = 0 if side else 2
+                    terms[negated] = f"-{terms[negated]}"
+                return f"{self.dialect.fused(op.type)}({', '.join(terms)})"
+        return None
+
+    def _operation(self, op: ir.Op) -> str:
+        name, type = op.name, op.args[0 if op.name == "ldexp" else -1].type
+        if name == "cast":
+            return self._cast(op.args[0], op.type)
+        if name.startswith("round_"):
+            half = ir.Type(name.removeprefix("round_"))
+            return self.loaded(self.storable(op.args[0], half), half)
+        if template := INLINE.get((name, _kind(op))) or INLINE.get((name, type.kind)):
+            return self.fill(
+                template, type, dict(zip("abc", map(self.expr, op.args), strict=False))
+            )
+        if name == "complex":
+            function = self._maker(op.type)
+        elif (name, type.kind) in HELPERS:
+            function = self.helper(name, [each.type for each in op.args], op.type)
+        else:
+            function = self.dialect.math(LIBRARY_NAMES.get(name, name), type)
+        return f"{function}({', '.join(map(self.bare, op.args))})"
+
+    def _cast(self, value: ir.Expr, to: ir.Type) -> str:
+        source = value.type
+        if source.kind == "c":
+            name = "nonzero" if to.kind == "b" else "resize"
+            return f"{self.helper(name, [source], to)}({self.bare(value)})"
+        if to.kind == "c":
+            return f"{self._maker(to)}({self.bare(cast(value, part_of(to)))}, 0)"
+        if to.kind == "b":
+            return f"({self.expr(value)} != 0)"
+        if source.kind == "f" and to.kind != "f":
+            return f"({self.type(to)}){self.helper('truncate', [source], U64)}({self.bare(value)})"
+        return f"({self.type(to)}){self.expr(value)}"
+
+    def _maker(self, type: ir.Type) -> str:
+        return self.helper("make", [part_of(type)] * 2, type, on=type)
+
+    def helper(
+        self, name: str, params: Sequence[ir.Type], result: ir.Type, on: ir.Type | None = None
+    ) -> str:
+        """Defines a helper for the type `on`, by default its first parameter's; gives its name."""
+        on = on or params[0]
+        function = f"at_{name}_{self.type(on)}"
+        if function not in self.definitions:
+            body = self.dialect.helpers.get(name) or HELPERS[name, on.kind]
+            names = {"RESULT": self.type(result), "PART": self.type(part_of(result))}
+            signature = ", ".join(f"{self.type(t)} {n}" for t, n in zip(params, "ab", strict=False))
+            self.define(
+                function, f"{names['RESULT']} {function}({signature})", self.fill(body, on, names)
+            )
+        return function
+
+    def define(self, name: str, signature: str, body: str) -> None:
+        lines = body.strip("\n").splitlines()
+        margin = min(len(line) - len(line.lstrip()) for line in lines)
+        text = "".join(f"    {line[margin:]}\n" for line in lines)
+        self.definitions[name] = f"{self.dialect.function} {signature} {{\n{text}}}"
+
+    def fill(self, template: str, type: ir.Type, given: Mapping[str, str]) -> str:
+        def substitute(match: re.Match[str]) -> str:
+            match name := match[1]:
+                case _ if name in given:
+                    return given[name]
+                case "T":
+                    return self.type(type)
+                case "R":
+                    return self.type(part_of(type))
+                case "U":
+                    return "u64" if type.size == 8 else "u32"
+                case "bits":
+                    return str(8 * type.size)
+                case "infinity":
+                    return self.dialect.infinity
+                case "at_make":
+                    return self._maker(type)
+                case _ if name.startswith("at_"):
+                    binary = re.search(r"\bb\b", HELPERS[name[3:], type.kind])
+                    return self.helper(name[3:], [type] * (2 if binary else 1), type)
+            return self.dialect.math(name, part_of(type))
+
+        return re.sub(r"\$(\w+)", substitute, template)
+
+
+def _kind(op: ir.Op) -> str:
+    return "x" if op.type.kind == "i" and op.type.weak else op.args[-1].type.kind

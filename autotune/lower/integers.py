@@ -1,0 +1,233 @@
+"""What one call's sizes tell about a loop's integers: their ranges, and which are affine."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from autotune import ir
+from autotune.lower.rewrite import names_in, operands
+
+Interval = tuple[int, int]  # both ends included
+
+# A sum of terms, each a coefficient times a loop variable ("" for none) times an expression that
+# is the same in every iteration (None for none).
+Form = dict[tuple[str, ir.Expr | None], int]
+LITERAL = ("", None)
+
+
+def limits(type: ir.Type) -> Interval:
+    bits = 1 if type.kind == "b" else 8 * type.size
+    return (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if type.kind == "i" else (0, 2**bits - 1)
+
+
+def within(inner: Interval, outer: Interval) -> bool:
+    return outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def hull(values: range) -> Interval:
+    return (min(values[0], values[-1]), max(values[0], values[-1])) if values else (0, 0)
+
+
+class Integers:
+    def __init__(self, call: ir.LoopCall) -> None:
+        self.ranges = {
+            var.name: axis for var, axis in zip(call.loop.indices, call.ranges, strict=True)
+        }
+        """Of the grid's variables, and of each serial loop that is the same in every iteration."""
+        self._sources: dict[str, list[str]] = {}
+        self._loaded: set[str] = set()
+        steering: list[str] = []
+        for statement in ir.walk(call.loop.body):
+            self._note(statement, steering)
+
+        # Only the scalars that reach a subscript or a range are looked at, so that the others
+        # can change without a new plan.
+        reaching = self.ancestors(steering)
+        self.deciding = {
+            name for name in call.scalars if name in reaching and _is_integer(call.values[name])
+        }
+        self._known = {
+            name: int(value.real)
+            for name, value in call.values.items()
+            if _is_integer(value) and (name in self.deciding or name not in call.scalars)
+        }
+        self._intervals: dict[str, Interval] = {}
+        self._forms: dict[str, Form | None] = {}
+        for statement in ir.walk(call.loop.body):  # in order, so that recursion stays shallow
+            if isinstance(statement, ir.For):
+                self._enter(statement)
+            elif isinstance(statement, ir.Let) and statement.var.type.kind in "biu":
+                self._forms[statement.var.name] = self.form(statement.value)
+                self._intervals[statement.var.name] = self.interval(statement.value)
+
+    def _note(self, statement: Any, steering: list[str]) -> None:
+        match statement:
+            case ir.Let(var=var, value=value) | ir.Assign(var=var, value=value):
+                self._sources.setdefault(var.name, []).extend(names_in(value))
+            case ir.For():
+                steering += (name for each in operands(statement) for name in names_in(each))
+            case ir.Load(element=element) | ir.Store(element=element) | ir.Update(element=element):
+                steering += (name for each in element.subscripts for name in names_in(each))
+        if isinstance(statement, ir.Load) and isinstance(statement.element.memory, ir.Array):
+            self._loaded.add(statement.var.name)
+
+    def _enter(self, loop: ir.For) -> None:
+        start, stop, step = (self.interval(each) for each in operands(loop))
+        if all(self.is_invariant(each) for each in operands(loop)):
+            self.ranges[loop.var.name] = range(start[0], stop[0], step[0]) if step[0] else range(0)
+        low = start[0] if step[0] >= 0 else min(start[0], stop[0] + 1)
+        high = start[1] if step[1] <= 0 else max(start[1], stop[1] - 1)
+        if step[0] > 0:
+            high = max(low, stop[1] - 1)
+        self._intervals[loop.var.name] = (low, high)
+
+    def ancestors(self, names: list[str]) -> set[str]:
+        """These names, and all that their values are computed from."""
+        found: set[str] = set()
+        while names:
+            if (name := names.pop()) not in found:
+                found.add(name)
+                names += self._sources.get(name, ())
+        return found
+
+    def depends_on_data(self, expr: ir.Expr) -> bool:
+        return not self._loaded.isdisjoint(self.ancestors(list(names_in(expr))))
+
+    def is_invariant(self, expr: ir.Expr) -> bool:
+        form = self.form(expr)
+        return form is not None and not any(variable for variable, _ in form)
+
+    def interval(self, expr: ir.Expr) -> Interval:
+        """Bounds on an integer, which are exact if it is affine."""
+        form = self.form(expr)
+        return self._bounds(expr) if form is None else self.span(form)
+
+    def may_wrap(self, op: ir.Op) -> bool:
+        found = self._unwrapped(op)
+        return found is None or not within(found, limits(op.type))
+
+    def span(self, form: Form) -> Interval:
+        low = high = 0
+        for variable, slope in self.slopes(form).items():
+            ends = [slope * end for end in (hull(self.ranges[variable]) if variable else (1, 1))]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    def slopes(self, form: Form) -> dict[str, int]:
+        """In this call, the coefficient of each variable, and the constant under ""."""
+        slopes: dict[str, int] = {}
+        for (variable, factor), coefficient in form.items():
+            value = coefficient * (1 if factor is None else self._bounds(factor)[0])
+            slopes[variable] = slopes.get(variable, 0) + value
+        return slopes
+
+    def form(self, expr: ir.Expr) -> Form | None:
+        """None unless the value is affine in variables with known ranges, and never wraps."""
+        if expr.type.kind not in "biu":
+            return None
+        match expr:
+            case ir.Const(value=value):
+                return {LITERAL: int(value.real)}
+            case ir.Param(name=name):
+                return {("", expr): 1} if name in self._known else None
+            case ir.Var(name=name):
+                return {(name, None): 1} if name in self.ranges else self._forms.get(name)
+        forms = [self.form(each) for each in expr.args]
+        known = [form for form in forms if form is not None]
+        if len(known) < len(forms):
+            return None
+        form = _combine(expr, known)
+        if form is None and not any(variable for each in known for variable, _ in each):
+            low, high = self._bounds(expr)
+            form = {("", expr): 1} if low == high else None
+        return form if form is not None and within(self.span(form), limits(expr.type)) else None
+
+    def _bounds(self, expr: ir.Expr) -> Interval:
+        match expr:
+            case ir.Const(value=value):
+                return int(value.real), int(value.real)
+            case ir.Param(name=name) if name in self._known:
+                return self._known[name], self._known[name]
+            case ir.Var(name=name) if name in self.ranges:
+                return hull(self.ranges[name])
+            case ir.Var(name=name) if name in self._intervals:
+                return self._intervals[name]
+            case ir.Op() if (found := self._unwrapped(expr)) and within(found, limits(expr.type)):
+                return found
+        return limits(expr.type)
+
+    def _unwrapped(self, op: ir.Op) -> Interval | None:
+        rule = _RULES.get(op.name)
+        if rule is None or any(each.type.kind not in "biu" for each in op.args):
+            return None
+        return rule(*(self._bounds(each) for each in op.args))
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, int) or getattr(getattr(value, "dtype", None), "kind", "f") in "biu"
+
+
+def _combine(op: ir.Op, forms: list[Form]) -> Form | None:
+    if op.type.kind == "b":
+        return None
+    if op.name == "cast":
+        return forms[0]
+    terms: list[tuple[tuple[str, ir.Expr | None], int]] = []
+    if op.name in ("add", "subtract", "negative"):
+        sign = 1 if op.name == "add" else -1
+        terms += forms[0].items() if len(forms) == 2 else ()
+        terms += ((term, sign * coefficient) for term, coefficient in forms[-1].items())
+    elif op.name == "multiply" and len(forms[0]) * len(forms[1]) <= 16:
+        for ((u, f), a), ((v, g), b) in itertools.product(forms[0].items(), forms[1].items()):
+            if u and v:
+                return None
+            factor = f or g if f is None or g is None else ir.Op("multiply", (f, g), ir.INT)
+            terms.append(((u or v, factor), a * b))
+    else:
+        return None
+    form: Form = {}
+    for term, coefficient in terms:
+        form[term] = form.get(term, 0) + coefficient
+    return {term: coefficient for term, coefficient in form.items() if coefficient}
+
+
+def _corners(operation: Callable[[int, int], int], a: Interval, b: Interval) -> Interval:
+    values = [operation(x, y) for x in a for y in b]
+    return min(values), max(values)
+
+
+def _remainder(a: Interval, b: Interval) -> Interval | None:
+    if b[0] <= 0:
+        return None
+    if a[0] == a[1] and b[0] == b[1]:
+        return a[0] % b[0], a[0] % b[0]
+    return 0, b[1] - 1
+
+
+def _and(a: Interval, b: Interval) -> Interval | None:
+    highs = [high for low, high in (a, b) if low >= 0]
+    return (0, min(highs)) if highs else None
+
+
+def _shift(operation: Callable[[int, int], int]) -> Callable[..., Interval | None]:
+    return lambda a, b: _corners(operation, a, b) if within(b, (0, 63)) else None
+
+
+_RULES: dict[str, Callable[..., Interval | None]] = {
+    "cast": lambda a: a,
+    "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
+    "subtract": lambda a, b: (a[0] - b[1], a[1] - b[0]),
+    "negative": lambda a: (-a[1], -a[0]),
+    "absolute": lambda a: (max(0, a[0], -a[1]), max(-a[0], a[1])),
+    "multiply": lambda a, b: _corners(int.__mul__, a, b),
+    "floor_divide": lambda a, b: _corners(int.__floordiv__, a, b) if b[0] > 0 else None,
+    "remainder": _remainder,
+    "minimum": lambda a, b: _corners(min, a, b),
+    "maximum": lambda a, b: _corners(max, a, b),
+    "select": lambda _, a, b: (min(a[0], b[0]), max(a[1], b[1])),
+    "bitwise_and": _and,
+    "left_shift": _shift(int.__lshift__),
+    "right_shift": _shift(int.__rshift__),
+}

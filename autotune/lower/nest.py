@@ -1,0 +1,186 @@
+"""A loop after lowering: counters in place of indices, addresses in place of subscripts.
+
+Its bodies hold the statements below beside those of `ir`, whose `Load` and `Store` remain for
+local arrays and tables. A weak integer type now means that the value is proved not to overflow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from autotune import ir
+from autotune.lower.rewrite import Body, times, total
+
+PACK_BYTES = 16
+
+# A number of elements, as sorted pairs of a stride parameter's name ("" for 1) and its factor.
+Offset = tuple[tuple[str, int], ...]
+
+
+def offset_sum(*parts: tuple[Offset, int]) -> Offset:
+    """The sum of offsets, each times a factor."""
+    sums: dict[str, int] = {}
+    for offset, factor in parts:
+        for name, coefficient in offset:
+            sums[name] = sums.get(name, 0) + coefficient * factor
+    return tuple(sorted(pair for pair in sums.items() if pair[1]))
+
+
+def literal(elements: int) -> Offset:
+    return (("", elements),) if elements else ()
+
+
+def split(offset: Offset) -> tuple[Offset, int]:
+    """The part that is known only at run time, and the part that is compiled in."""
+    return (offset[1:], offset[0][1]) if offset and not offset[0][0] else (offset, 0)
+
+
+def evaluate(offset: Iterable[tuple[str, int]], values: Mapping[str, ir.Number]) -> int:
+    return sum(factor * (int(values[name].real) if name else 1) for name, factor in offset)
+
+
+def as_expr(offset: Offset, index: ir.Type) -> ir.Expr:
+    terms = [times(ir.Param(n, index), k) if n else ir.Const(k, index) for n, k in offset]
+    return total(terms, index)
+
+
+class Buffer(NamedTuple):
+    """An array argument."""
+
+    name: str
+    type: ir.Type
+    position: int
+    is_written: bool
+    is_alone: bool
+    """No other argument overlaps it, or none that does is written."""
+
+
+class Stream(NamedTuple):
+    """A pointer into a buffer that moves by fixed steps with the counters."""
+
+    buffer: Buffer
+    steps: tuple[Offset, ...]
+    """One for each axis."""
+    alignment: int | None
+    """Where it stands in a pack, at the start of the anchor's packs; None if that is unknown."""
+
+
+class Place(NamedTuple):
+    stream: int
+    offset: Offset
+    computed: ir.Expr | None = None
+    """What the subscripts that are not affine add."""
+
+    @property
+    def operands(self) -> tuple[ir.Expr, ...]:
+        return () if self.computed is None else (self.computed,)
+
+
+class Locate(NamedTuple):
+    """Sets each stream's pointer from its index, which is in the variable `stream_index` names."""
+
+    indices: tuple[ir.Var, ...]
+
+    @property
+    def operands(self) -> tuple[ir.Expr, ...]:
+        return self.indices
+
+
+class Read(NamedTuple):
+    """Loads neighbouring elements in one aligned access. None stands for one that is not used."""
+
+    vars: tuple[ir.Var | None, ...]
+    place: Place
+    is_movable: bool = False
+    """Whether it may go to the start of its tile."""
+
+    @property
+    def operands(self) -> tuple[ir.Expr, ...]:
+        return self.place.operands
+
+
+class Write(NamedTuple):
+    values: tuple[ir.Expr, ...]
+    place: Place
+    is_movable: bool = False
+    """Whether it may go to the end of its tile."""
+
+    @property
+    def operands(self) -> tuple[ir.Expr, ...]:
+        return *self.values, *self.place.operands
+
+
+class Atomic(NamedTuple):
+    op: str
+    """add, minimum or maximum."""
+    value: ir.Expr
+    place: Place
+    part: int = 0
+    """Of a complex element: 0 is the real one."""
+
+    @property
+    def operands(self) -> tuple[ir.Expr, ...]:
+        return self.value, *self.place.operands
+
+
+class Accumulate(NamedTuple):
+    """Folds a value into this thread's share of the nest's reduction of this number."""
+
+    reduction: int
+    value: ir.Expr
+
+    @property
+    def operands(self) -> tuple[ir.Expr, ...]:
+        return (self.value,)
+
+
+class Check(NamedTuple):
+    """Unless 0 <= value < extent, reports the fault of this number and ends the iteration."""
+
+    value: ir.Expr
+    extent: ir.Expr
+    fault: int
+
+    @property
+    def operands(self) -> tuple[ir.Expr, ...]:
+        return self.value, self.extent
+
+
+class Nest(NamedTuple):
+    """Equal for all calls in one class of problem, whatever their sizes. Axis 0 is the fastest."""
+
+    ndim: int
+    index_type: ir.Type
+    is_linear: bool
+    """Whether it needs the linear grid."""
+    streams: tuple[Stream, ...]
+    anchor: int | None
+    """The stream whose packs tiles start at."""
+    residues: tuple[tuple[str, int], ...]
+    """Of the stride parameters that packs depend on, modulo the elements in one."""
+    body: Body
+    """For the point that `counter` gives."""
+    reductions: tuple[Atomic, ...]
+    """One for each block, whose value is the variable that accumulates it."""
+    has_aliases: bool
+    """Whether an access may meet an earlier write of its iteration."""
+
+    def counter(self, axis: int) -> ir.Var:
+        return ir.Var(f"c{axis}", self.index_type)
+
+    def extent(self, axis: int) -> ir.Param:
+        return ir.Param(f"n{axis}", self.index_type)
+
+    def origin(self, stream: int) -> ir.Param:
+        """A stream's index when all counters are zero."""
+        return ir.Param(f"origin{stream}", self.index_type)
+
+    def stream_index(self, stream: int) -> ir.Var:
+        return ir.Var(f"at{stream}", self.index_type)
+
+    def pack_width(self, stream: int) -> int:
+        return PACK_BYTES // self.streams[stream].buffer.type.size
+
+    def residue(self, offset: Offset) -> int:
+        return evaluate(offset, dict(self.residues))

@@ -1,0 +1,119 @@
+"""Small tools for reading and building IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+from autotune import ir
+
+Body = tuple[Any, ...]
+
+
+def nodes(expr: ir.Expr) -> Iterator[ir.Expr]:
+    """An expression and all its parts."""
+    pending = [expr]
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, ir.Op):
+            pending += node.args
+
+
+def names_in(expr: ir.Expr) -> Iterator[str]:
+    return (node.name for node in nodes(expr) if isinstance(node, ir.Var | ir.Param))
+
+
+def operands(statement: Any) -> tuple[ir.Expr, ...]:
+    """The expressions that a statement itself evaluates."""
+    match statement:
+        case ir.Let(value=value) | ir.Assign(value=value) | ir.If(test=value):
+            return (value,)
+        case ir.Load(element=element):
+            return element.subscripts
+        case ir.Store(element=element, value=value) | ir.Update(element=element, value=value):
+            return (*element.subscripts, value)
+        case ir.For(start=start, stop=stop, step=step):
+            return start, stop, step
+    return tuple(getattr(statement, "operands", ()))
+
+
+def with_bodies(statement: Any, change: Callable[[Body], Body]) -> Any:
+    """A statement with each body directly inside it changed."""
+    if isinstance(statement, ir.If):
+        return ir.If(statement.test, change(statement.body), change(statement.orelse))
+    if isinstance(statement, ir.For | ir.Forever | ir.Block):
+        return replace(statement, body=change(statement.body))
+    return statement
+
+
+def escapes(body: Body) -> set[str]:
+    """The labels of the exits that leave a body."""
+    inside = list(ir.walk(body))
+    exits = {each.label for each in inside if isinstance(each, ir.Exit)}
+    return exits - {each.label for each in inside if isinstance(each, ir.Block)}
+
+
+def without_dead_code(body: Body) -> Body:
+    """Drops the variables that no effect depends on. Loads stay: they may be out of bounds."""
+    sources: dict[str, list[str]] = {}
+    pending: list[str] = []
+    for statement in ir.walk(body):
+        used = [name for operand in operands(statement) for name in names_in(operand)]
+        if isinstance(statement, ir.Let | ir.Assign):
+            sources.setdefault(statement.var.name, []).extend(used)
+        else:
+            pending += used
+    live: set[str] = set()
+    while pending:
+        if (name := pending.pop()) not in live:
+            live.add(name)
+            pending += sources.get(name, ())
+
+    def prune(body: Body) -> Body:
+        return tuple(
+            with_bodies(each, prune)
+            for each in body
+            if not isinstance(each, ir.Let | ir.Assign | ir.Declare) or each.var.name in live
+        )
+
+    return prune(body)
+
+
+def cast(value: ir.Expr, to: ir.Type) -> ir.Expr:
+    if value.type.name == to.name:
+        return value
+    if (
+        isinstance(value, ir.Const)
+        and value.type.kind == to.kind == "i"
+        and to.size >= value.type.size
+    ):
+        return ir.Const(value.value, to)
+    return ir.Op("cast", (value,), to)
+
+
+def total(terms: list[ir.Expr], type: ir.Type) -> ir.Expr:
+    terms = [each for each in terms if each != ir.Const(0, type)] or [ir.Const(0, type)]
+    return reduce(lambda a, b: ir.Op("add", (a, b), type), terms)
+
+
+def plus(value: ir.Expr, amount: int) -> ir.Expr:
+    if amount < 0:
+        return ir.Op("subtract", (value, ir.Const(-amount, value.type)), value.type)
+    return total([value, ir.Const(amount, value.type)], value.type)
+
+
+def times(value: ir.Expr, factor: ir.Expr | int) -> ir.Expr:
+    factor = ir.Const(factor, value.type) if isinstance(factor, int) else factor
+    if isinstance(factor, ir.Const) and factor.value in (0, 1):
+        return value if factor.value else factor
+    return ir.Op("multiply", (value, factor), value.type)
+
+
+def compare(name: str, a: ir.Expr, b: ir.Expr | int) -> ir.Expr:
+    return ir.Op(name, (a, ir.Const(b, a.type) if isinstance(b, int) else b), ir.BOOL)
+
+
+def all_of(tests: list[ir.Expr]) -> ir.Expr:
+    return reduce(lambda a, b: ir.Op("bitwise_and", (a, b), ir.BOOL), tests)

@@ -1,0 +1,278 @@
+"""Lowers a loop for one call's arrays. All that the sizes decide stays outside the nest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from autotune import _core, ir
+from autotune.lower.addresses import Addresses
+from autotune.lower.arithmetic import NARROW, Arithmetic
+from autotune.lower.hazards import Hazards
+from autotune.lower.integers import Integers, hull, limits, within
+from autotune.lower.nest import (
+    PACK_BYTES,
+    Accumulate,
+    Atomic,
+    Check,
+    Nest,
+    Place,
+    Read,
+    Write,
+    as_expr,
+)
+from autotune.lower.rewrite import (
+    Body,
+    cast,
+    escapes,
+    names_in,
+    operands,
+    times,
+    total,
+    with_bodies,
+    without_dead_code,
+)
+from autotune.lower.sites import Site, find_sites, local_size, spell
+
+_MOST_REDUCTIONS = 32  # each takes registers; further shared targets get an atomic per point
+
+
+class Settings(NamedTuple):
+    block: tuple[int, ...] | None = None
+    """If it is fixed."""
+    boundscheck: bool = True
+    fastmath: bool = False
+    has_float64: bool = True
+    on_host: bool = False
+    """The host's registers are 64 bits wide, and its grid has no limits."""
+
+
+class Specialised:
+    """Raises IndexError, ValueError or KernelError for a call that cannot be right."""
+
+    def __init__(self, call: ir.LoopCall, arguments: Sequence[Any], settings: Settings) -> None:
+        call = call._replace(loop=replace(call.loop, body=without_dead_code(call.loop.body)))
+        self.call, self.arguments, self._settings = call, arguments, settings
+        self.integers = Integers(call)
+        every_site = find_sites(call, self.integers, arguments)
+        self.sites = [site for site in every_site if isinstance(site.element.memory, ir.Array)]
+        for site in self.sites:
+            if site.writes and arguments[site.array.position].readonly:
+                raise ValueError(
+                    f"argument '{site.array.label}' is read-only, but the kernel writes to it\n"
+                    f"  {site.element.location}"
+                )
+        self.hazards = Hazards(self.sites, call, self.integers, arguments)
+        self.addresses = Addresses(self.sites, call, self.integers, arguments)
+        self.values: dict[str, ir.Number] = dict(call.values)
+        """Of all the parameters."""
+        self.faults: list[str] = []
+        """What each check of the nest has to say."""
+
+        self._site_of = {id(site.statement): site for site in every_site}
+        self._may_stop = bool(escapes(call.loop.body)) or any(map(self._checks, every_site))
+        block = settings.block or ()
+        used = self._used_names()
+        self.axes = self.addresses.arrange(used, len(block) if len(block) > 1 else 0)
+        self.addresses.fix_small_strides(self.axes)
+        self._index = NARROW if self.axes.index_bits == 32 and not settings.on_host else ir.INT
+        self._arithmetic = Arithmetic(
+            self.integers, self._index, has_float64=settings.has_float64, fastmath=settings.fastmath
+        )
+        self._reductions: dict[tuple[str, Place, int, ir.Type], Atomic] = {}
+        self.nest = self._nest(used)
+
+    def _nest(self, used: set[str]) -> Nest:
+        addresses, extents = self.addresses, self.axes.extents
+        body = (*self._indices(used), *self._body(self.call.loop.body))
+        packable = [site for site in self.sites if self._can_hoist(site) or self._can_defer(site)]
+        streams, anchor = addresses.streams(self.axes, packable)
+        self.values |= addresses.values | {f"n{axis}": n for axis, n in enumerate(extents)}
+
+        widths: dict[str, int] = {}
+        for site in packable:
+            stream = streams[addresses.track_of[site]]
+            offsets = (
+                (*stream.steps, addresses.offset(site)) if stream.alignment is not None else ()
+            )
+            for name in (name for offset in offsets for name, _ in offset if name):
+                widths[name] = max(widths.get(name, 1), PACK_BYTES // stream.buffer.type.size)
+        residues = ((name, int(self.values[name].real) % width) for name, width in widths.items())
+        block = self.fixed_block or (1, 1, 1)
+        return Nest(
+            ndim=len(extents),
+            index_type=self._index,
+            is_linear=_core.cover(extents, block)[1] and not self._settings.on_host,
+            streams=streams,
+            anchor=anchor,
+            residues=tuple(sorted(residues)),
+            body=without_dead_code(body),
+            reductions=tuple(self._reductions.values()),
+            has_aliases=bool(self.hazards.after_write),
+        )
+
+    @property
+    def fixed_block(self) -> tuple[int, ...] | None:
+        """Along x, y and z."""
+        if self._settings.block is None:
+            return None
+        axes = range(min(len(self.axes.extents), 3))
+        return (*_core.permute_block(self._settings.block, axes), 1, 1)[:3]
+
+    # What may move, and what must be checked.
+
+    def _checks(self, site: Site) -> tuple[int, ...]:
+        return site.unsafe_axes if self._settings.boundscheck else ()
+
+    def _computed_axes(self, site: Site) -> list[int]:
+        if not isinstance(site.element.memory, ir.Array):
+            return list(range(len(site.shape)))
+        forms = self.addresses.tracks[self.addresses.track_of[site]].forms
+        return [axis for axis, form in enumerate(forms) if form is None]
+
+    def _is_plain(self, site: Site) -> bool:
+        once = site.is_certain and site.passes is None
+        return once and site not in self.hazards.shared and not self._computed_axes(site)
+
+    def _can_hoist(self, site: Site) -> bool:
+        return site.reads and self._is_plain(site) and site not in self.hazards.after_write
+
+    def _can_defer(self, site: Site) -> bool:
+        is_last = site not in self.hazards.before_access and not self._may_stop
+        return site.writes and self._is_plain(site) and is_last
+
+    def _used_names(self) -> set[str]:
+        """The names whose values the kernel will need, now that streams do the subscripts' work."""
+        used: list[str] = []
+        for statement in ir.walk(self.call.loop.body):
+            needed = () if isinstance(statement, ir.Let | ir.Assign) else operands(statement)
+            if site := self._site_of.get(id(statement)):
+                axes = {*self._computed_axes(site), *self._checks(site)}
+                needed = (*(needed[axis] for axis in axes), *needed[len(site.shape) :])
+            used += (name for each in needed for name in names_in(each))
+        return self.integers.ancestors(used)
+
+    # The body.
+
+    def _indices(self, used: set[str]) -> Iterator[ir.Let]:
+        for axis, (var, values) in enumerate(
+            zip(self.call.loop.indices, self.call.ranges, strict=True)
+        ):
+            reach = (0, abs(values.step) * len(values))
+            fits = within(hull(values), limits(NARROW)) and within(reach, limits(NARROW))
+            type = self._index if fits else ir.INT
+            index = self._arithmetic.define(var, type)
+            if var.name in used:
+                counter = cast(ir.Var(f"c{self.axes.leaders.index(axis)}", self._index), type)
+                self.values |= {f"start{axis}": values.start, f"pace{axis}": values.step}
+                moved = times(counter, 1 if values.step == 1 else ir.Param(f"pace{axis}", type))
+                yield ir.Let(index, total([ir.Param(f"start{axis}", type), moved], type))
+
+    def _body(self, body: Body) -> Body:
+        return tuple(lowered for statement in body for lowered in self._statement(statement))
+
+    def _statement(self, statement: Any) -> Iterator[Any]:
+        arithmetic = self._arithmetic
+        match statement:
+            case ir.Let(var=var, value=value):
+                value = arithmetic.lower(value)
+                yield ir.Let(arithmetic.define(var, value.type), value)
+            case ir.Declare(var=var):
+                yield ir.Declare(arithmetic.define(var))
+            case ir.Assign(var=var, value=value):
+                var = arithmetic.define(var)
+                yield ir.Assign(var, cast(arithmetic.lower(value), var.type))
+            case ir.Allocate(local=local):
+                size = ir.Const(local_size(local, self.call), ir.INT)
+                yield ir.Allocate(replace(local, size=size))
+            case ir.Load() | ir.Store() | ir.Update():
+                yield from self._access(self._site_of[id(statement)])
+            case ir.If(test=test, body=body, orelse=orelse):
+                yield ir.If(arithmetic.lower(test), self._body(body), self._body(orelse))
+            case ir.For(var=var, start=start, stop=stop, step=step, body=body):
+                # The variable passes its last value by one step.
+                type = arithmetic.exact_type(start, stop, step, ir.Op("add", (stop, step), ir.INT))
+                bounds = [cast(arithmetic.lower(each), type) for each in (start, stop, step)]
+                var = arithmetic.define(var, type)
+                yield ir.For(var, bounds[0], bounds[1], bounds[2], self._body(body))
+            case _:
+                yield with_bodies(statement, self._body)
+
+    def _access(self, site: Site) -> Iterator[Any]:
+        statement, element, arithmetic = site.statement, site.element, self._arithmetic
+        subscripts = tuple(map(arithmetic.lower, element.subscripts))
+        for axis in self._checks(site):
+            yield self._check(site, axis, subscripts[axis])
+        if isinstance(statement, ir.Load):
+            var = arithmetic.define(statement.var)
+            if isinstance(element.memory, ir.Array):
+                yield Read((var,), self._place(site, subscripts), self._can_hoist(site))
+            else:
+                yield ir.Load(var, replace(element, subscripts=subscripts))
+            return
+        value = cast(arithmetic.lower(statement.value), arithmetic.storage(statement.value.type))
+        if not isinstance(element.memory, ir.Array):
+            yield ir.Store(replace(element, subscripts=subscripts), value)
+        elif isinstance(statement, ir.Store):
+            yield Write((value,), self._place(site, subscripts), self._can_defer(site))
+        elif site in self.hazards.shared:
+            yield from self._shared(site, statement.op, value, self._place(site, subscripts))
+        else:
+            yield from self._private(site, statement.op, value, self._place(site, subscripts))
+
+    def _check(self, site: Site, axis: int, subscript: ir.Expr) -> Check:
+        memory, size = site.element.memory, site.shape[axis]
+        type = subscript.type if size <= limits(NARROW)[1] else ir.INT
+        extent: ir.Expr = ir.Const(size, type)
+        if isinstance(memory, ir.Array):
+            extent = ir.Param(f"size{memory.position}{chr(97 + axis)}{8 * type.size}", type)
+            self.values[extent.name] = size
+        self.faults.append(
+            f"{spell(memory)}: an index is out of bounds for axis {axis}\n  {site.element.location}"
+        )
+        return Check(cast(subscript, type), extent, len(self.faults) - 1)
+
+    def _place(self, site: Site, subscripts: tuple[ir.Expr, ...]) -> Place:
+        index, addresses = self._index, self.addresses
+        terms = [
+            times(cast(subscripts[axis], index), as_expr(addresses.stride(site.array, axis), index))
+            for axis in self._computed_axes(site)
+        ]
+        computed = total(terms, index) if terms else None
+        return Place(addresses.track_of[site], addresses.offset(site), computed)
+
+    def _private(self, site: Site, op: str, value: ir.Expr, place: Place) -> Iterator[Any]:
+        stored = site.array.type
+        old = ir.Var(f"old{self.sites.index(site)}", stored.computed)
+        new: ir.Expr = ir.Op(op, (cast(old, value.type), value), value.type)
+        if stored.size != 2 or stored.kind != "f":  # a half type rounds once, in the store
+            new = cast(new, stored)
+        yield Read((old,), place, self._can_hoist(site))
+        yield Write((new,), place, self._can_defer(site))
+
+    def _shared(self, site: Site, op: str, value: ir.Expr, place: Place) -> Iterator[Any]:
+        stored = site.array.type.computed
+        if op == "subtract":
+            op, value = "add", ir.Op("negative", (value,), value.type)
+        parts = [value]
+        if stored.kind == "c":
+            real = ir.Type(f"float{4 * value.type.size}")
+            parts = [ir.Op(name, (value,), real) for name in ("real", "imag")]
+        elif op == "add" and stored.kind in "iu" and value.type.kind in "iu":
+            parts = [cast(value, stored)]
+        # Adding floats to an integer truncates at every step, so no partial sum can stand in.
+        can_fold = op != "add" or (stored.kind in "fc") == (value.type.kind in "fc")
+        forms = self.addresses.tracks[place.stream].forms
+        is_single = all(form is not None and not any(name for name, _ in form) for form in forms)
+        for part, term in enumerate(parts):
+            widen = self._settings.on_host and term.type == ir.FLOAT32  # its blocks are long
+            type = ir.FLOAT64 if widen and op == "add" else term.type
+            key = (op, place, part, type)
+            has_room = key in self._reductions or len(self._reductions) < _MOST_REDUCTIONS
+            if can_fold and is_single and has_room and not site.unsafe_axes:
+                accumulator = ir.Var(f"partial{len(self._reductions)}", type)
+                self._reductions.setdefault(key, Atomic(op, accumulator, place, part))
+                yield Accumulate(list(self._reductions).index(key), cast(term, type))
+            else:
+                yield Atomic(op, term, place, part)

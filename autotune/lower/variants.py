@@ -1,0 +1,91 @@
+"""The tiles worth compiling for a nest on a GPU, the likeliest winner first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from autotune import ir
+from autotune.lower.nest import Nest, Read, Write, literal, offset_sum, split
+from autotune.lower.tile import Tile
+
+MOST_VARIANTS = 12
+_MOST_STATEMENTS = 1200  # in a tile: they cost compile time, and then registers
+_LONG_ROW = 1 << 14
+
+
+def crossing_width(nest: Nest) -> int:
+    """The pack width of a stream that runs along axis 1 and across axis 0; 0 if none does."""
+    return max(
+        (
+            nest.pack_width(number)
+            for number, stream in enumerate(nest.streams)
+            if nest.ndim > 1 and split(stream.steps[0])[0] and stream.steps[1] in _UNIT_STEPS
+        ),
+        default=0,
+    )
+
+
+_UNIT_STEPS = (literal(1), literal(-1))
+
+
+def tiles(nest: Nest, extents: Sequence[int]) -> list[Tile]:
+    """`extents` are rounded up to powers of two, so that one list serves a size bucket."""
+    statements = list(ir.walk(nest.body))
+    if any(isinstance(each, ir.For | ir.Forever) for each in statements):
+        return [Tile()]
+    room = (*extents, 1, 1)
+    found = []
+    for wish in _wishes(nest, room):
+        tile = Tile(min(wish.x, room[0]), min(wish.y, room[1]), min(wish.z, room[2]), wish.repeat)
+        if tile.points == 1 or tile.points * len(statements) <= _MOST_STATEMENTS:
+            found.append(tile)
+    found = list(dict.fromkeys(found))[: MOST_VARIANTS - 1]
+    return found if Tile() in found else [*found, Tile()]
+
+
+def _wishes(nest: Nest, room: Sequence[int]) -> Iterator[Tile]:
+    accesses = [each for each in ir.walk(nest.body) if isinstance(each, Read | Write)]
+    packable = [each.place.stream for each in accesses if each.is_movable]
+    strided = [n for n in packable if not split(nest.streams[n].steps[0])[0]]
+    wide = max(map(nest.pack_width, strided), default=1)
+    half = max(wide // 2, 1)
+    if across := crossing_width(nest):
+        for x, y in ((1, 1), (1, 2), (2, 1), (2, 2)):
+            yield Tile(x * wide, y * across)
+        yield from (Tile(wide, across, 2), Tile(1, 2 * across), Tile(half, 2 * across), Tile(wide))
+    elif _reuses(nest, accesses):
+        shapes = [(1, 4), (2, 2), (1, 2), (2, 4), (1, 8), (4, 1), (2, 1), (1, 1)]
+        if room[2] == 1:
+            shapes = [(4, 1), (2, 1), (8, 1), (1, 1)]
+        yield from (Tile(wide, y, z) for y, z in shapes)
+        for x, points in ((2 * wide if wide < 4 else half, 4), (1, 8), (1, 4)):
+            yield Tile(x, points, 1) if room[2] == 1 else Tile(x, 1, points)
+    else:
+        few_loads = sum(isinstance(each, Read) for each in accesses) < 2
+        counts = (8, 4, 2, 1) if nest.reductions else (2, 1, 4) if few_loads else (1, 2, 4)
+        if len(accesses) > 16:
+            yield Tile()
+        for x, count in (
+            *((wide, count) for count in counts),
+            (half, 1),
+            (half, 2),
+            (1, 2),
+            (1, 4),
+        ):
+            if nest.ndim == 1 or room[0] >= _LONG_ROW:
+                yield Tile(x, repeat=count)
+            else:
+                yield Tile(x, count)
+                yield Tile(x, 1, count)
+
+
+def _reuses(nest: Nest, accesses: list[Read | Write]) -> bool:
+    """Whether points that are neighbours along axis 1 or 2 load a moving stream's same element."""
+    loads = {each.place for each in accesses if isinstance(each, Read) and each.is_movable}
+    return any(
+        place._replace(offset=offset_sum((place.offset, 1), (step, distance))) in loads
+        for place in loads
+        for step in nest.streams[place.stream].steps[1:3]
+        for distance in (1, 2)
+        if step
+    )
