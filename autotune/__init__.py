@@ -9,6 +9,7 @@ from autotune.kernels import Kernel
 from autotune.language import atomic_max, atomic_min, func, grid, local
 from autotune.layouts import layout, permute_block
 from autotune.options import configure
+from autotune.raw import Launch, cuda, opencl
 
 if _TYPE_CHECKING:
     from autotune.faults import synchronize
@@ -35,6 +36,7 @@ __all__ = [
     "Error",
     "Kernel",
     "KernelError",
+    "Launch",
     "Plan",
     "Report",
     "Trial",
@@ -42,12 +44,14 @@ __all__ = [
     "atomic_max",
     "atomic_min",
     "configure",
+    "cuda",
     "from_pystencils",
     "func",
     "grid",
     "kernel",
     "layout",
     "local",
+    "opencl",
     "permute_block",
     "search",
     "stats",

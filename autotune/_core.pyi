@@ -103,7 +103,14 @@ def cuda_version() -> tuple[int, int]: ...
 def cuda_locate(address: int, /) -> int: ...
 def load_nvrtc(path: str, /) -> tuple[int, int]: ...
 def compile(
-    device: Device | None, text: str, file: str, options: tuple[str, ...], names: tuple[str, ...], /
+    device: Device | None,
+    text: str,
+    file: str,
+    options: tuple[str, ...],
+    names: tuple[str, ...],
+    header_names: tuple[str, ...],
+    header_texts: tuple[str, ...],
+    /,
 ) -> tuple[bytes | None, str, str, str]:
     """Code, log, assembly and facts, from an OpenCL device's compiler or else from NVRTC."""
 
@@ -148,6 +155,10 @@ class Mirror:
         after: int | None = None,
     ) -> Mirror: ...
     def reset(self, chosen: int, /) -> None: ...
+    def download(self, position: int, start: int, buffer: Any, /) -> None:
+        """Fills the buffer from an array's memory, `start` bytes after its first element."""
+
+    def upload(self, position: int, start: int, buffer: Any, /) -> None: ...
     def run(self, recipe: Recipe, prefix: Recipe | None, stale: int, /) -> None: ...
     def measure(self, run: _Run, best_us: float, /) -> tuple[tuple[float, ...], int]:
         """Samples in microseconds, and the runs in each."""

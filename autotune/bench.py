@@ -5,15 +5,23 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from autotune import _core
 from autotune.builder import make_recipe
 from autotune.errors import DeviceError
 from autotune.problem import Spans
 from autotune.report.trial import Status
-from autotune.steps import Binary, Candidate
+from autotune.steps import EVERY_ARGUMENT, Binary, Candidate
+
+if TYPE_CHECKING:
+    from autotune.verify import Expectation, Rules, Verifier
+
+Phase = Literal["first", "probe", "timing"]
+"""Of a trial: a first run, for which a driver may still compile; one on altered inputs; samples."""
+Watch = Callable[[Phase], AbstractContextManager[object]]
 
 _RACE_ROUNDS = 5
 _RACE_US = 150e3  # a race of slow candidates has fewer rounds
@@ -26,6 +34,7 @@ class Outcome(NamedTuple):
     status: Status
     reason: str = ""
     samples_us: tuple[float, ...] = ()
+    """A wrong candidate has some if it is right so long as the outputs start as they are."""
     repeats: int = 1
     """The runs in each sample."""
     registers: int | None = None
@@ -42,13 +51,19 @@ class Scene(NamedTuple):
     spans: Spans | None = None
     stream: int | None = None
     """The `stream` option, whose work comes first."""
+    rules: Rules | None = None
+    """How results are compared, if they are."""
+    expectation: Expectation | None = None
+    """What a reference gave."""
 
 
 class Bench:
-    def __init__(self, device: _core.Device, scene: Scene) -> None:
-        """Raises MemoryError if the copies do not fit."""
+    def __init__(self, device: _core.Device, scene: Scene, watch: Watch = nullcontext) -> None:
+        """Raises MemoryError if the copies do not fit. `watch` surrounds whatever might hang."""
         self.device = device
-        self._scratch = scene.scratch
+        self._scene, self._watch = scene, watch
+        self._verifier: Verifier | None = None
+        self._stale: int | None = None  # the arrays to reset between samples, once that is proved
         self._clock = _clocks.setdefault(
             (os.getpid(), device.platform, device.index), threading.Lock()
         )
@@ -70,19 +85,22 @@ class Bench:
         self.mirror.close()
         self._program.cache_clear()
 
-    def measure(self, candidate: Candidate, best_us: float) -> Outcome:
-        """Samples a candidate until it is known well, or known to be far behind `best_us`."""
+    def measure(self, candidate: Candidate, best_us: float, model: Candidate | None) -> Outcome:
+        """Verifies a candidate, and samples it until it is known well or far behind `best_us`.
+
+        `model` is the first candidate that worked, which stands in for a missing reference.
+        """
         try:
-            run = self._run_of([candidate])
+            self._run_of([candidate])
         except (ValueError, DeviceError) as error:
             return Outcome("launch", str(error))
         registers = self._program(candidate.binary).registers or None
         try:
             with self._clock:
-                samples, repeats = self.mirror.measure(run, best_us)
+                return self._trial(candidate, best_us, model)._replace(registers=registers)
         except (DeviceError, MemoryError) as error:
+            self._verifier = None  # the next one starts with a full reset
             return Outcome("launch" if self._is_alive() else "crash", str(error), (), 1, registers)
-        return Outcome("ok", "", samples, repeats, registers)
 
     def race(self, finalists: Sequence[tuple[Candidate, Outcome]]) -> list[tuple[float, ...]]:
         """New samples of each, interleaved so that drift in the device's speed favours none."""
@@ -95,7 +113,8 @@ class Bench:
         with self._clock:
             for _ in range(rounds):
                 for number, run in enumerate(runs):
-                    samples[number] += self.mirror.sample(run, repeats, per_round)
+                    with self._watch("first"):
+                        samples[number] += self.mirror.sample(run, repeats, per_round)
         return samples
 
     def time(self, launches: Sequence[Candidate], seconds: float) -> tuple[list[float], int]:
@@ -109,6 +128,39 @@ class Bench:
                 samples += self.mirror.sample(run, repeats, min(missing, 16))
         return samples, repeats
 
+    def _trial(self, candidate: Candidate, best_us: float, model: Candidate | None) -> Outcome:
+        reason = ""
+        if self._scene.rules:
+            verifier = self._verifier_for(self._scene.rules, candidate, model)
+            run = functools.partial(self._run_once, candidate)
+            reason, is_excusable = verifier.judge(run)
+            if reason and not is_excusable:
+                return Outcome("wrong", reason)
+            if self._stale is None and not reason:
+                self._stale = verifier.stale(run)
+        with self._watch("timing" if self._scene.rules else "first"):
+            samples, repeats = self.mirror.measure(self._run_of([candidate]), best_us)
+        return Outcome("wrong" if reason else "ok", reason, samples, repeats)
+
+    def _verifier_for(
+        self, rules: Rules, candidate: Candidate, model: Candidate | None
+    ) -> Verifier:
+        from autotune.verify import Verifier, expect
+
+        expectation = self._scene.expectation
+        if self._verifier is None or not (expectation or model):
+            self.mirror.reset(EVERY_ARGUMENT)
+            standard = model or candidate
+            run = functools.partial(self._run_once, standard)
+            expectation = expectation or expect(self.mirror, run, standard.step.writes, rules)
+            self._verifier = Verifier(self.mirror, expectation, rules)
+        return self._verifier
+
+    def _run_once(self, candidate: Candidate, is_probe: bool) -> None:
+        recipe = self._run_of([candidate])[0]
+        with self._watch("probe" if is_probe else "first"):
+            self.mirror.run(recipe, None, 0)
+
     def _run_of(
         self, launches: Sequence[Candidate]
     ) -> tuple[_core.Recipe, _core.Recipe | None, int]:
@@ -116,7 +168,9 @@ class Bench:
         recipe = make_recipe(self.device, launches, [self._program(c.binary) for c in distinct])
         if len(launches) == 1 and not launches[0].step.in_place:
             return recipe, None, 0
-        stale = self._scratch if self._prefix else 0
+        if self._stale is not None:
+            return recipe, None, self._stale
+        stale = self._scene.scratch if self._prefix else 0
         for launch in distinct:
             stale |= launch.step.writes
         return recipe, self._prefix, stale

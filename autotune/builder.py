@@ -14,7 +14,7 @@ from autotune import _core, counters
 from autotune.cache import Cache
 from autotune.compilers import Compiler, compiler_for
 from autotune.devices import Target
-from autotune.steps import Binary, Candidate, Source
+from autotune.steps import Binary, Candidate, Site, Source
 
 # Never unloaded: a captured graph may replay any launch, at any time.
 _resident: dict[tuple[_core.Device, Binary], _core.Program] = {}
@@ -46,7 +46,12 @@ class Builder:
         return min(len(os.sched_getaffinity(0)), 32)
 
     def key(self, source: Source) -> str:
-        return digest(Binary._fields, source, self.compiler.version, self.compiler.flavour)
+        return digest(
+            Binary._fields,
+            source._replace(site=Site()),
+            self.compiler.version,
+            self.compiler.flavour,
+        )
 
     def find(self, source: Source) -> Binary | None:
         key = self.key(source)

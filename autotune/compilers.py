@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import threading
+from contextlib import ExitStack
 from typing import Protocol
 
 from autotune import _core, devices
@@ -70,12 +72,19 @@ class Nvrtc:
 
     def compile(self, source: Source) -> Binary:
         options = [option for option in source.options if option not in self._lacks]
-        names = (source.entry, *source.questions)
+        options += (f"--include-path={folder}" for folder in source.site.folders)
+        names, headers = (source.entry, *source.questions), dict(source.site.headers)
         code, log, assembly, lowered = _core.compile(
-            None, source.text, "kernel.cu", (*self._options, *options), names
+            None,
+            source.text,
+            "kernel.cu",
+            (*self._options, *options),
+            names,
+            tuple(headers),
+            tuple(headers.values()),
         )
         if not code:
-            raise CompileError(log.strip())
+            raise CompileError(source.site.locate(log.strip()))
         entry, *answers = lowered.splitlines()
         return Binary(code, entry, tuple(answers), assembly)
 
@@ -87,13 +96,27 @@ class OpenCLCompiler:
         self.flavour = target.model
 
     def compile(self, source: Source) -> Binary:
-        options = " ".join(("-cl-kernel-arg-info", *source.options))
-        code, log, _, parameters = _core.compile(
-            self._device, source.text, "", (options,), (source.entry,)
-        )
+        with ExitStack() as opened:
+            aliases = {_alias(each, opened): each for each in source.site.folders}
+            includes = (f"-I {alias}" for alias in aliases)
+            options = " ".join(("-cl-kernel-arg-info", *source.options, *includes))
+            code, log, _, parameters = _core.compile(
+                self._device, source.text, "", (options,), (source.entry,), (), ()
+            )
         if not code:
-            raise CompileError(log.strip())
+            for alias, folder in aliases.items():
+                log = log.replace(f"{alias}/", f"{folder}/")
+            raise CompileError(source.site.locate(log.strip()))
         return Binary(code, source.entry, tuple(parameters.splitlines()))
+
+
+def _alias(folder: str, opened: ExitStack) -> str:
+    """OpenCL takes its options as one string, and drivers disagree on how to quote a path in it."""
+    if re.fullmatch(r"[\w/.+-]+", folder):
+        return folder
+    descriptor = os.open(folder, os.O_PATH)
+    opened.callback(os.close, descriptor)
+    return f"/proc/self/fd/{descriptor}"
 
 
 class SystemCompiler:

@@ -77,6 +77,16 @@ def open_place(place: Place) -> Target:
         return _targets[place]
 
 
+def find(platform: str, model: str, preferred: int) -> Target:
+    """A device like one of another process: the preferred one, if that is of the model."""
+    models = []
+    for index in sorted(range(_core.count_devices(platform)), key=lambda each: each != preferred):
+        if (target := open_place((platform, index))).model == model:
+            return target
+        models.append(target.model)
+    raise DeviceError(f"expected the device {model!r}, found {', '.join(map(repr, models))}")
+
+
 def adopt_opencl(context: int, handle: int) -> Place:
     """The place of arrays that live in another library's OpenCL context."""
     with _lock:

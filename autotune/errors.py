@@ -1,5 +1,8 @@
 """The exceptions that are the package's own."""
 
+import sys
+import warnings
+
 
 class Error(Exception):
     """The base of every error that Python has no class for."""
@@ -19,3 +22,11 @@ class DeviceError(Error):
 
 class TuningError(Error):
     """No candidate of a search worked. The message gives each one's reason."""
+
+
+def warn(message: str) -> None:
+    """Warns at the user's own line, however deep in the package the cause was found."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("autotune."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

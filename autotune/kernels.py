@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from autotune import _core
@@ -29,8 +29,8 @@ class Call(NamedTuple):
 
     problems: Sequence[Problem]
     """In launch order; a launch that is repeated is the same object."""
-    deciding: frozenset[int] = frozenset()
-    """The positions of the scalars whose values it depends on."""
+    deciding: Set[int] = frozenset()
+    """The positions of the scalars whose values it depends on; read once the steps are made."""
     guards: tuple[Guard, ...] = ()
     """The captured names that it depends on."""
 

@@ -11,6 +11,7 @@ from autotune.steps import EVERY_ARGUMENT, Binary, Source, Step
 if TYPE_CHECKING:
     from autotune.plan import Plan
     from autotune.space import Space
+    from autotune.verify import Check
 
 Config = dict[str, Any]
 Spans = tuple[tuple[int, int], ...]
@@ -24,6 +25,10 @@ class Traffic(NamedTuple):
     flops: int | None = None
     reads_writes: float | None = None
     """Such elements for each point."""
+
+
+class UnfitError(ValueError):
+    """One candidate cannot take these arguments, though others might."""
 
 
 class Problem(ABC):
@@ -68,6 +73,11 @@ class Problem(ABC):
         """False for a launch too short for tuning to matter."""
         return True
 
+    @property
+    def check(self) -> Check | None:
+        """How to verify the candidates; None if all give the same results by construction."""
+        return None
+
     @abstractmethod
     def complete(self, config: Config) -> Config:
         """A pinned, stored or imported configuration, fit for use; else ValueError."""
@@ -77,7 +87,7 @@ class Problem(ABC):
 
     @abstractmethod
     def step(self, config: Config, binary: Binary) -> Step:
-        """Its exceptions are faults of the call, not of the candidate, and reach the caller."""
+        """Its exceptions, but for UnfitError, are faults of the call and reach the caller."""
 
     @abstractmethod
     def traffic(self, config: Config) -> Traffic: ...

@@ -5,13 +5,19 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, NamedTuple
 
+from autotune import _core
 from autotune.bench import Bench, Outcome, Scene
 from autotune.builder import Builder
 from autotune.options import Options
 from autotune.problem import Problem
-from autotune.steps import Binary, Candidate, Source
+from autotune.steps import EVERY_ARGUMENT, Binary, Candidate, Source
+
+if TYPE_CHECKING:
+    from autotune.isolation import IsolatedBench
+    from autotune.verify import Check
 
 
 class Built(NamedTuple):
@@ -20,39 +26,95 @@ class Built(NamedTuple):
 
 
 class Runner:
-    """Compiles on this machine's cores, and runs trials in this process."""
+    """Compiles on this machine's cores, and runs trials in this process.
+
+    The arguments are copied at the first trial, which raises MemoryError if they do not fit.
+    """
 
     capacity = 1
     """How many trials may be under way at once."""
 
-    def __init__(self, builder: Builder, scene: Scene) -> None:
+    def __init__(self, builder: Builder, scene: Scene, check: Check | None) -> None:
         self.width = builder.width
         """How many compilations may be."""
-        self._builder = builder
-        self._bench = Bench(builder.target.device, scene)
+        self._builder, self._scene, self._check = builder, scene, check
+        self._bench: Bench | IsolatedBench | None = None
+        self._model: Candidate | None = None  # the first candidate that worked
         self._threads = ThreadPoolExecutor(self.width, "autotune-compile")
+        self._resources = ExitStack()
 
     def compile(self, source: Source) -> Future[Built]:
         """The future fails with CompileError if the source does."""
-        return self._threads.submit(self._build, source)
+        return self._threads.submit(build, self._builder, source)
 
     def run(self, candidate: Candidate, best_us: float) -> Future[Outcome]:
+        self._bench = self._bench or self._open_bench(self._full_scene(candidate))
         future: Future[Outcome] = Future()
-        future.set_result(self._bench.measure(candidate, best_us))
+        future.set_result(self._bench.measure(candidate, best_us, self._model))
+        self._note(candidate, future.result())
         return future
 
     def race(self, finalists: Sequence[tuple[Candidate, Outcome]]) -> list[tuple[float, ...]]:
+        self._bench = self._bench or self._open_bench(self._scene)
         return self._bench.race(finalists)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        self._bench.close()
+        self._resources.close()
 
-    def _build(self, source: Source) -> Built:
-        start = time.perf_counter()
-        return Built(self._builder.build(source), 1e3 * (time.perf_counter() - start))
+    def _open_bench(self, scene: Scene) -> Bench | IsolatedBench:
+        return self._resources.enter_context(closing(Bench(self._builder.target.device, scene)))
+
+    def _note(self, candidate: Candidate, outcome: Outcome) -> None:
+        if outcome.status == "ok" and self._model is None:
+            self._model = candidate
+
+    def _full_scene(self, first: Candidate) -> Scene:
+        """Adds what verifying takes. Only a compiled candidate tells which arrays are outputs."""
+        scene, check = self._scene, self._check
+        if check is None:
+            return scene
+        rules, reference = check
+        if reference is None:
+            return scene._replace(rules=rules)
+        from autotune.verify import expect
+
+        device = self._builder.target.device
+        host = _core.Mirror(
+            device, scene.arguments, EVERY_ARGUMENT, on_host=True, after=scene.stream
+        )
+        expectation = expect(host, lambda _: reference(host.arguments), first.step.writes, rules)
+        return scene._replace(rules=rules._replace(daring=False), expectation=expectation)
+
+
+class IsolatedRunner(Runner):
+    """Runs trials in a child process, which starts while the first candidates compile."""
+
+    def __init__(
+        self, builder: Builder, scene: Scene, check: Check | None, timeout: float | None
+    ) -> None:
+        from autotune.isolation import IsolatedBench
+
+        super().__init__(builder, scene, check)
+        self._child = self._resources.enter_context(closing(IsolatedBench(builder.target, timeout)))
+
+    def _open_bench(self, scene: Scene) -> IsolatedBench:
+        from autotune.snapshot import Snapshot
+
+        snapshot = Snapshot.take(self._builder.target.device, scene)
+        self._child.open(self._resources.enter_context(closing(snapshot)))
+        return self._child
+
+
+def build(builder: Builder, source: Source) -> Built:
+    start = time.perf_counter()
+    return Built(builder.build(source), 1e3 * (time.perf_counter() - start))
 
 
 def open_runner(problem: Problem, builder: Builder, scene: Scene, options: Options) -> Runner:
-    """The runner that the options ask for. Raises MemoryError if the scratch does not fit."""
-    return Runner(builder, scene)
+    """The runner that the options ask for."""
+    check = problem.check if options.verify else None
+    isolate = problem.isolate if options.isolate is None else options.isolate
+    if isolate:
+        return IsolatedRunner(builder, scene, check, options.timeout)
+    return Runner(builder, scene, check)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,6 +10,27 @@ Triple = tuple[int, int, int]
 
 # In the order of at_slot_kind.
 _POINTER, _OFFSET, _SCALAR, _CONSTANT, _FAULT, _LOCAL = range(6)
+
+
+class Site(NamedTuple):
+    """Where a source's files lie. That is no part of a binary's key, so they may be moved."""
+
+    folders: tuple[str, ...] = ()
+    """To look for headers in."""
+    origins: tuple[tuple[str, str, int], ...] = ()
+    """For each name in a `#line 1 "name"`: the file and the line that it stands for."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """The name and the text of each that starts with a byte-order mark, which NVRTC refuses."""
+
+    def locate(self, log: str) -> str:
+        """A compiler's log, with the user's own files and lines."""
+        for name, file, first in self.origins:
+            head, *rest = re.split(rf'{name}("?(?:\(|:|, line ))(\d+)', log)
+            places = zip(rest[::3], rest[1::3], rest[2::3], strict=True)
+            log = head + "".join(
+                f"{file}{mark}{int(line) + first - 1}{text}" for mark, line, text in places
+            )
+        return log
 
 
 class Source(NamedTuple):
@@ -20,6 +42,7 @@ class Source(NamedTuple):
     """More expressions for NVRTC to give the lowered names of."""
     includes: str = ""
     """A digest of the files that the text includes."""
+    site: Site = Site()
 
 
 class Binary(NamedTuple):

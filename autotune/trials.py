@@ -11,9 +11,9 @@ from typing import Any
 
 from autotune import counters
 from autotune.bench import Outcome
-from autotune.errors import CompileError, TuningError
+from autotune.errors import CompileError, TuningError, warn
 from autotune.options import Options
-from autotune.problem import Config, Problem
+from autotune.problem import Config, Problem, UnfitError
 from autotune.progress import Progress
 from autotune.report.trial import Trial
 from autotune.runner import Built, Runner
@@ -43,6 +43,7 @@ class Trials:
         self._waiting: list[tuple[Config, Future[Built]]] = []  # in the order asked
         self._running: dict[Future[Outcome], tuple[Config, Candidate, float]] = {}
         self._successes: dict[int, tuple[Candidate, Outcome]] = {}  # by place in `trials`
+        self._doubtful: dict[int, tuple[Candidate, Outcome]] = {}  # wrong, and yet timed
         self._best_us = math.inf
 
     def run(self, name: str) -> Trial:
@@ -58,7 +59,10 @@ class Trials:
                 self._collect()
                 progress.update(len(self.trials), self._best_us if self._successes else None)
         if not self._successes:
+            self._acquit()
+        if not self._successes:
             raise self._failure(name)
+        self._warn_of_disagreement(name)
         return self._final()
 
     def _elapsed(self) -> float:
@@ -100,7 +104,11 @@ class Trials:
         except CompileError as error:
             self._record(config, Outcome("compile", str(error)), None)
             return True
-        candidate = Candidate(binary, self._problem.step(config, binary))
+        try:
+            candidate = Candidate(binary, self._problem.step(config, binary))
+        except UnfitError as error:
+            self._record(config, Outcome("launch", str(error)), milliseconds)
+            return True
         self._running[self._runner.run(candidate, self._best_us)] = config, candidate, milliseconds
         return True
 
@@ -111,6 +119,8 @@ class Trials:
             if outcome.status == "ok":
                 self._successes[len(self.trials)] = candidate, outcome
                 self._best_us = min(self._best_us, median(outcome.samples_us))
+            elif outcome.samples_us:
+                self._doubtful[len(self.trials)] = candidate, outcome
             self._record(config, outcome, milliseconds)
 
     def _record(self, config: Config, outcome: Outcome, compile_ms: float | None) -> None:
@@ -137,6 +147,22 @@ class Trials:
             for amount in (traffic.bytes, traffic.flops)
         )
         return replace(trial, time_us=time_us, samples_us=samples_us, gbps=gbps, gflops=gflops)
+
+    def _acquit(self) -> None:
+        """If every candidate counts on what the output holds, as on zeros, the kernel does."""
+        self._successes = self._doubtful
+        for place, (_, outcome) in self._successes.items():
+            trial = replace(self.trials[place], status="ok", reason="")
+            self.trials[place] = self._timed(trial, outcome.samples_us)
+
+    def _warn_of_disagreement(self, name: str) -> None:
+        wrong = [trial for trial in self.trials if trial.status == "wrong"]
+        if wrong and (check := self._problem.check) and check.reference is None:
+            warn(
+                f"{name}: {len(wrong)} of {len(self.trials)} candidates disagree with "
+                f"{self.trials[min(self._successes)].config}, which is taken to be right; give "
+                f"reference= to be sure. {wrong[0].config}: {wrong[0].reason}"
+            )
 
     def _final(self) -> Trial:
         def time_of(place: int) -> float:

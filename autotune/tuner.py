@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import time
-import warnings
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autotune import arrays, counters
 from autotune.builder import Builder, digest
 from autotune.cache import Record
+from autotune.errors import warn
 from autotune.options import Options
 from autotune.problem import Config, Problem
 from autotune.report import Report
 from autotune.steps import Candidate
 
 if TYPE_CHECKING:
-    from autotune.runner import Runner
+    from autotune.bench import Scene
 
 _SLAB_SHARES = (1 / 4, 1 / 16, 1 / 64)
 
@@ -108,21 +108,20 @@ class Tuner:
 
     def _search(self, problem: Problem, prefix: Sequence[Candidate]) -> Choice:
         start = time.monotonic()
+        from autotune.runner import open_runner
         from autotune.trials import Trials
 
-        target = self._builder.target
-        opened = self._open(problem, prefix)
-        if opened is None:
-            warnings.warn(
-                f"{self._name} runs untuned: {target.model} has no room for scratch copies",
-                stacklevel=5,
-            )
+        target, options = self._builder.target, self._options
+        for part, scene in self._parts(problem, prefix):
+            runner = open_runner(part, self._builder, scene, options)
+            with closing(runner), suppress(MemoryError):
+                search = Trials(part, runner, options, start, on_cpu=target.is_cpu)
+                winner = search.run(self._name)
+                break
+        else:
+            warn(f"{self._name} runs untuned: {target.model} has no room for scratch copies")
             return self.guess(problem)
-        part, runner = opened
         counters.count("searches")
-        with closing(runner):
-            search = Trials(part, runner, self._options, start, on_cpu=target.is_cpu)
-            winner = search.run(self._name)
         moved = part.traffic(winner.config).bytes
         report = Report(
             kernel=self._name,
@@ -139,21 +138,17 @@ class Tuner:
         self.has_searched = True
         return Choice(winner.config, record)
 
-    def _open(self, problem: Problem, prefix: Sequence[Candidate]) -> tuple[Problem, Runner] | None:
-        """A runner for the problem or, short of memory, for a slab of it."""
+    def _parts(
+        self, problem: Problem, prefix: Sequence[Candidate]
+    ) -> Iterator[tuple[Problem, Scene]]:
+        """The problem and then, in case memory is short, ever smaller slabs of it."""
         from autotune.bench import Scene
-        from autotune.runner import open_runner
 
         scratch = problem.scratch
         for launch in prefix:
             scratch |= launch.step.writes
         values, stream = tuple(self._arguments.values()), self._options.stream
-        part, scene = problem, Scene(values, scratch, tuple(prefix), stream=stream)
-        for share in (*_SLAB_SHARES, None):
-            try:
-                return part, open_runner(part, self._builder, scene, self._options)
-            except MemoryError:
-                if share is None or (slab := problem.slab(share)) is None:
-                    break
-                part, scene = slab[0], Scene(values, problem.scratch, (), slab[1], stream)
-        return None
+        yield problem, Scene(values, scratch, tuple(prefix), stream=stream)
+        for share in _SLAB_SHARES:
+            if slab := problem.slab(share):
+                yield slab[0], Scene(values, problem.scratch, (), slab[1], stream)

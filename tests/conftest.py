@@ -2,6 +2,7 @@ import functools
 import os
 
 import pytest
+from dialects import Dialect
 
 import autotune as at
 from autotune import _core, compilers
@@ -45,6 +46,13 @@ def device(request):
     require(request.param)
     with at.configure(device=request.param):
         yield request.param
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def raw(request):
+    """Runs the test once with each decorator of raw kernels."""
+    require(request.param)
+    return Dialect(request.param)
 
 
 @pytest.fixture

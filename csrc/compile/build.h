@@ -11,6 +11,9 @@ typedef struct {
     int option_count;
     const char *const *names; /* NVRTC: expressions to lower; OpenCL: the kernel */
     int name_count;
+    /* For NVRTC: files that it takes from here, and not from the disk. */
+    const char **header_names, **header_texts;
+    int header_count;
 } at_source;
 
 /* Starts zeroed and owns its memory. A source that is refused has a log and no code. */

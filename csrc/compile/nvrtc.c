@@ -62,7 +62,8 @@ bool at_nvrtc_compile(const at_source *source, at_build *build, at_error *error)
     nvrtcProgram program = NULL;
     if (!library.loaded)
         return at_fail(error, AT_COMPILE_ERROR, "NVRTC is not loaded");
-    if (!check(nvrtc.nvrtcCreateProgram(&program, source->text, source->file, 0, NULL, NULL),
+    if (!check(nvrtc.nvrtcCreateProgram(&program, source->text, source->file, source->header_count,
+                                        source->header_texts, source->header_names),
                error))
         return false;
     bool done = compile(program, source, build, error);

@@ -27,14 +27,22 @@ static PyObject *compile(PyObject *module, PyObject *args) {
     PyObject *device = NULL;
     PyObject *options = NULL;
     PyObject *names = NULL;
+    PyObject *header_names = NULL;
+    PyObject *header_texts = NULL;
     at_source source = {0};
-    if (!PyArg_ParseTuple(args, "OssO!O!", &device, &source.text, &source.file, &PyTuple_Type,
-                          &options, &PyTuple_Type, &names))
+    if (!PyArg_ParseTuple(args, "OssO!O!O!O!", &device, &source.text, &source.file, &PyTuple_Type,
+                          &options, &PyTuple_Type, &names, &PyTuple_Type, &header_names,
+                          &PyTuple_Type, &header_texts))
         return NULL;
+    if (PyTuple_GET_SIZE(header_names) != PyTuple_GET_SIZE(header_texts))
+        return PyErr_Format(PyExc_ValueError, "each header needs a name and a text");
     PyObject *result = NULL;
     source.options = read_strings(options, &source.option_count);
     source.names = source.options ? read_strings(names, &source.name_count) : NULL;
-    if (source.names) {
+    source.header_names = source.names ? read_strings(header_names, &source.header_count) : NULL;
+    source.header_texts =
+        source.header_names ? read_strings(header_texts, &source.header_count) : NULL;
+    if (source.header_texts) {
         at_build build = {0};
         at_error error;
         bool done = AT_WITHOUT_GIL(
@@ -49,6 +57,8 @@ static PyObject *compile(PyObject *module, PyObject *args) {
     }
     PyMem_Free((void *)source.options);
     PyMem_Free((void *)source.names);
+    PyMem_Free((void *)source.header_names);
+    PyMem_Free((void *)source.header_texts);
     return result;
 }
 

@@ -1,6 +1,7 @@
 /* The Mirror type, and the trials that run on one. */
 #include "python/objects.h"
 
+#include "backend/cpu.h"
 #include "tune/timing.h"
 
 typedef struct {
@@ -137,6 +138,44 @@ static PyObject *reset(PyObject *object, PyObject *args) {
     return done ? Py_NewRef(Py_None) : at_raise(&error);
 }
 
+static bool copy_bytes(const at_mirror *mirror, const at_view *view, int64_t start,
+                       const Py_buffer *buffer, at_direction direction, at_error *error) {
+    const at_device *device = mirror->device;
+    const at_backend *copier = view->place.platform == AT_CPU ? &at_cpu_backend : device->backend;
+    at_pointer ours = at_advance(view->data, start);
+    at_pointer theirs = at_host_pointer(buffer->buf);
+    return buffer->len == 0 ||
+           copier->copy(device->stream, direction, direction == AT_TO_HOST ? theirs : ours,
+                        direction == AT_TO_HOST ? ours : theirs, buffer->len, error);
+}
+
+static PyObject *exchange(PyObject *object, PyObject *args, at_direction direction) {
+    mirror_object *self = (mirror_object *)object;
+    int position = 0;
+    long long start = 0;
+    Py_buffer buffer;
+    at_error error;
+    if (!check_open(self) || !PyArg_ParseTuple(args, direction == AT_TO_HOST ? "iLw*" : "iLy*",
+                                               &position, &start, &buffer))
+        return NULL;
+    const at_mirror *mirror = &self->mirror;
+    bool is_array =
+        position >= 0 && position < mirror->count && mirror->clones[position].kind == AT_ARRAY;
+    bool done = is_array ? ON_MIRROR(self, copy_bytes(mirror, &mirror->clones[position].view, start,
+                                                      &buffer, direction, &error))
+                         : at_fail(&error, AT_VALUE_ERROR, "argument %d is no array", position);
+    PyBuffer_Release(&buffer);
+    return done ? Py_NewRef(Py_None) : at_raise(&error);
+}
+
+static PyObject *download(PyObject *object, PyObject *args) {
+    return exchange(object, args, AT_TO_HOST);
+}
+
+static PyObject *upload(PyObject *object, PyObject *args) {
+    return exchange(object, args, AT_TO_DEVICE);
+}
+
 /* From a (recipe, prefix or None, stale) tuple. */
 static bool read_trial(mirror_object *self, PyObject *tuple, at_trial *trial) {
     at_recipe_object *recipe = NULL;
@@ -210,6 +249,7 @@ static PyObject *sample(PyObject *object, PyObject *args) {
 static PyMethodDef methods[] = {
     {"reset", reset, METH_VARARGS, NULL},       {"run", run, METH_VARARGS, NULL},
     {"measure", measure, METH_VARARGS, NULL},   {"sample", sample, METH_VARARGS, NULL},
+    {"download", download, METH_VARARGS, NULL}, {"upload", upload, METH_VARARGS, NULL},
     {"close", close_method, METH_NOARGS, NULL}, {NULL},
 };
 

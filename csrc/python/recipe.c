@@ -47,6 +47,13 @@ static bool read_geometry(PyObject *block, const at_program *program, at_geometr
         geometry->block[axis] = 1;
     if (!geometry->any_block && !at_convert_triple(block, geometry->block))
         return false;
+    const int64_t *required = program->required_block;
+    if (required[0] && memcmp(required, geometry->block, sizeof geometry->block) != 0)
+        return PyErr_Format(PyExc_ValueError,
+                            "block: expected (%lld, %lld, %lld), the kernel's "
+                            "reqd_work_group_size, got %R",
+                            (long long)required[0], (long long)required[1], (long long)required[2],
+                            block);
     at_error error;
     return at_check_geometry(geometry, &program->limits, &error) || at_raise(&error);
 }
