@@ -204,7 +204,7 @@ class _CudaKernel(_GpuKernel):
 
     def head(self, params: list[str]) -> str:
         listed = ",\n    ".join((*self.pointers(), *self.fault_pointer(), *params))
-        bounds = f"__launch_bounds__({self.max_threads})"
+        bounds = f"__launch_bounds__({self.max_threads}, 1)"
         return f'extern "C" __global__ void {bounds} {ENTRY}(\n    {listed}) {{'
 
 

@@ -1,0 +1,39 @@
+"""Checks results, then prints each table of docs/performance.md."""
+
+import argparse
+import importlib
+import json
+import tempfile
+from pathlib import Path
+
+import torch
+
+import autotune as at
+from benchmarks.gpu.peers import PEERS
+
+PARTS = ("bandwidth", "launch", "tuning", "ablation", "scaling", "lbmpy_rule")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--cases", nargs="+", help="only those whose names hold one of these")
+    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
+    parser.add_argument("--json", type=Path, help="where to save the figures, for the chart")
+    arguments = parser.parse_args()
+
+    torch.set_default_device("cuda")
+    results = {"device": torch.cuda.get_device_name()}
+    print(results["device"])
+    with tempfile.TemporaryDirectory(prefix="autotune-benchmarks-") as scratch:
+        arguments.scratch = Path(scratch)
+        for part in arguments.parts:
+            with at.configure(cache_dir=arguments.scratch / part):
+                results[part] = importlib.import_module(f"benchmarks.gpu.{part}").run(arguments)
+            torch.cuda.empty_cache()
+            if arguments.json:
+                arguments.json.write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()
