@@ -115,6 +115,12 @@ def open_runner(problem: Problem, builder: Builder, scene: Scene, options: Optio
     """The runner that the options ask for."""
     check = problem.check if options.verify else None
     isolate = problem.isolate if options.isolate is None else options.isolate
+    if options.executor is not None:
+        from autotune.cluster import ClusterRunner
+
+        return ClusterRunner(
+            builder, scene, check, options.executor, isolate=isolate, timeout=options.timeout
+        )
     if isolate:
         return IsolatedRunner(builder, scene, check, options.timeout)
     return Runner(builder, scene, check)

@@ -188,7 +188,7 @@ class _Array:
     def nudge(self, flat: NDArray[Any], scale: float) -> NDArray[Any]:
         """Other values. Integers may be subscripts or end marks, so they stay in range."""
         if not self.is_float:
-            return np.where(flat > 0, flat - 1, flat + (flat == 0))
+            return np.asarray(np.where(flat > 0, flat - 1, flat + (flat == 0)))
         with np.errstate(all="ignore"):
             numbers = self._numbers(flat, np.float32)
             moved = np.where(np.isfinite(numbers), numbers + np.abs(numbers), 0) + (scale or 1)

@@ -5,7 +5,7 @@ import pytest
 from dialects import Dialect
 
 import autotune as at
-from autotune import _core, compilers
+from autotune import _core, compilers, devices
 
 BACK_ENDS = ("cpu", "opencl", "cuda")
 IN_CI = bool(os.environ.get("CI"))
@@ -53,6 +53,18 @@ def raw(request):
     """Runs the test once with each decorator of raw kernels."""
     require(request.param)
     return Dialect(request.param)
+
+
+@pytest.fixture
+def faulty(raw):
+    """Like `raw`, for kernels that trap or never end: OpenCL runs those only on a CPU."""
+    place = "cuda"
+    if raw.platform == "opencl":
+        indices = range(_core.count_devices("opencl"))
+        on_cpu = [each for each in indices if devices.open_place(("opencl", each)).is_cpu]
+        place = f"opencl:{on_cpu[0]}" if on_cpu else pytest.skip("OpenCL has no CPU device")
+    with at.configure(device=place):
+        yield raw
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ import pytest
 from dialects import floats, statuses
 
 import autotune as at
-from autotune import devices
 
 ZOO = """
 #if FAULT == 1
@@ -72,19 +71,6 @@ def children(parent):
         except OSError:
             continue
     return found
-
-
-@pytest.fixture
-def faulty(raw):
-    if raw.platform == "opencl" and not devices.open_place(("opencl", 0)).is_cpu:
-        indices = range(at._core.count_devices("opencl"))
-        on_cpu = [index for index in indices if devices.open_place(("opencl", index)).is_cpu]
-        if not on_cpu:
-            pytest.skip("a kernel that never ends is only for OpenCL on a CPU")
-        with at.configure(device=f"opencl:{on_cpu[0]}"):
-            yield raw
-    else:
-        yield raw
 
 
 def test_every_kind_of_failure_in_one_search(faulty):
