@@ -39,9 +39,12 @@ class View:
         readonly: bool = False,
         stream: int | None = None,
         owner: object = None,
+        hides_stream: bool = False,
     ) -> View: ...
     @classmethod
     def from_capsule(cls, capsule: object, /) -> View: ...
+    def borrowed(self) -> View:
+        """The same view, which does not keep its memory alive."""
 
 def read(value: object, name: str, /) -> Any:
     """A View for an array; any other argument as it is."""
@@ -100,7 +103,9 @@ class Device:
 
 def count_devices(platform: str, /) -> int: ...
 def cuda_version() -> tuple[int, int]: ...
-def cuda_locate(address: int, /) -> int: ...
+def cuda_locate(address: int, /) -> int:
+    """The GPU that holds an address, or -1."""
+
 def load_nvrtc(path: str, /) -> tuple[int, int]: ...
 def compile(
     device: Device | None,

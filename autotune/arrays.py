@@ -87,13 +87,16 @@ def _describe(value: Any) -> View | bytes | int | float | complex:
         return _from_pyopencl(value)
     if _is_instance(value, "jax", "Array"):
         return _from_jax(value)
-    if not isinstance(value, np.generic):
-        if interface := getattr(value, "__cuda_array_interface__", None):
-            return _from_cuda_interface(interface, value)
-        if hasattr(value, "__dlpack__"):
+    if not isinstance(value, np.generic | type):
+        interface = getattr(value, "__cuda_array_interface__", None)
+        # Without a stream in the interface, only DLPack can order the producer's work.
+        if hasattr(value, "__dlpack__") and "stream" not in (interface or ()):
             return _from_dlpack(value)
+        if interface:
+            return _from_cuda_interface(interface, value)
         if interface := getattr(value, "__array_interface__", None):
-            return _from_interface(interface, ("cpu", 0), value)
+            _refuse_mask(interface)
+            return _describe(np.asarray(value, copy=False))
     return _from_constant(value)
 
 
@@ -133,16 +136,20 @@ def _view(offset: int, shape: Any, strides: Any, dtype: str, place: Any, **more:
     return View(offset, shape, strides, dtype, place, **more)
 
 
+def _refuse_mask(interface: dict[str, Any]) -> None:
+    if interface.get("mask") is not None:
+        raise TypeError("expected an array without a mask")
+
+
 def _from_interface(
     interface: dict[str, Any],
     place: tuple[str, int],
     owner: object,
     *,
     stream: int | None = None,
+    hides_stream: bool = False,
     dtype: np.dtype[Any] | None = None,
 ) -> View:
-    if interface.get("mask") is not None:
-        raise TypeError("expected an array without a mask")
     dtype = np.dtype(interface["typestr"]) if dtype is None else dtype
     shape, strides = interface["shape"], interface.get("strides")
     if strides is None:
@@ -153,18 +160,28 @@ def _from_interface(
     address, readonly = interface["data"]
     name = _dtype_name(dtype)
     stream = 0 if stream == _LEGACY_STREAM else stream
-    more = {"readonly": readonly, "stream": stream, "owner": owner}
+    more = {"readonly": readonly, "stream": stream, "hides_stream": hides_stream, "owner": owner}
     return _view(address or 0, shape, strides, name, place, **more)
 
 
 def _from_cuda_interface(interface: dict[str, Any], owner: Any) -> View:
+    _refuse_mask(interface)
+    address = interface["data"][0]
+    place = (
+        "cuda",
+        _core.cuda_locate(address) if address and _has_gpu() else devices.UNKNOWN_INDEX,
+    )
+    # Numba gives None for an array on the default stream; PyTorch leaves the entry out.
+    stream, is_silent = interface.get("stream") or 0, "stream" not in interface
+    return _from_interface(interface, place, owner, stream=stream, hides_stream=is_silent)
+
+
+def _has_gpu() -> bool:
+    """Without one, the layout of a CUDA array can still be explained."""
     try:
-        index = _core.cuda_locate(interface["data"][0] or 0)
-    except DeviceError:  # an empty array, or no driver: its layout can still be explained
-        index = devices.UNKNOWN_INDEX
-    # Numba names no stream for an array on the default one.
-    stream = interface.get("stream") or 0
-    return _from_interface(interface, ("cuda", index), owner, stream=stream)
+        return _core.count_devices("cuda") > 0
+    except DeviceError:
+        return False
 
 
 def _from_cupy(array: Any) -> View:
@@ -203,17 +220,22 @@ def _from_torch(tensor: Any) -> View:
 
 
 def _from_jax(array: Any) -> View:
-    array.block_until_ready()  # JAX shows nobody its streams
-    (device,) = array.devices()
-    place = ("cpu", 0) if device.platform == "cpu" else ("cuda", device.local_hardware_id)
-    if place[0] == "cpu":
-        interface = np.asarray(array).__array_interface__
+    if _is_instance(array, "jax.core", "Tracer"):
+        raise TypeError("expected an array, got a value that JAX has traced; call it outside jit")
+    if (count := len(array.devices())) != 1:
+        raise ValueError(f"expected a JAX array on one device, got one on {count}")
+    (device,) = array.block_until_ready().devices()  # JAX shows nobody its streams
+    if device.platform == "cpu":
+        host = np.asarray(array)
+        place, interface, array = ("cpu", 0), host.__array_interface__, host
     elif array.dtype.name == "bfloat16":  # which the array interface cannot name
+        place = ("cuda", device.local_hardware_id)
         interface = {"data": (array.unsafe_buffer_pointer(),), "shape": array.shape}
     else:
-        interface = array.__cuda_array_interface__
+        place, interface = ("cuda", device.local_hardware_id), array.__cuda_array_interface__
     interface = interface | {"data": (interface["data"][0], True)}
-    return _from_interface(interface, place, array, dtype=array.dtype)
+    on_gpu = place[0] == "cuda"
+    return _from_interface(interface, place, array, hides_stream=on_gpu, dtype=array.dtype)
 
 
 def _from_dlpack(array: Any) -> View:
@@ -241,6 +263,8 @@ def _from_pyopencl(array: Any) -> View:
     queue = array.queue
     if queue.properties & pyopencl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise ValueError("expected a PyOpenCL array on an in-order queue, got an out-of-order one")
+    if array.events:  # PyOpenCL's own record of writes, which may be on other queues
+        pyopencl.enqueue_barrier(queue, wait_for=array.events)
     return _view(
         offset,
         array.shape,

@@ -16,6 +16,7 @@ from autotune.steps import Triple
 Place = tuple[str, int]
 
 UNKNOWN_INDEX = -1  # of a CUDA array whose address no driver knows
+_SOME_GPU = ("cuda", UNKNOWN_INDEX)
 _FIRST_ADOPTED_INDEX = 1000  # of an OpenCL device in another library's context
 
 
@@ -126,23 +127,22 @@ def choose(arguments: Mapping[str, Any], option: str | None, platform: str | Non
 
 
 def _common_place(arguments: Mapping[str, Any]) -> tuple[str, Place]:
-    first: tuple[str, Place] | None = None
-    for name, view in arguments.items():
-        if not isinstance(view, View):
-            continue
-        place = view.place
-        if place == ("cuda", UNKNOWN_INDEX):
-            _core.count_devices("cuda")  # says what to install, if that is the cause
-            if view.size:
-                raise ValueError(f"argument '{name}': its address is not in any GPU's memory")
-            place = first[1] if first and first[1][0] == "cuda" else ("cuda", 0)
-        first = first or (name, place)
-        if place != first[1]:
+    places = {name: view.place for name, view in arguments.items() if isinstance(view, View)}
+    on_gpus = (place for place in places.values() if place[0] == "cuda" and place != _SOME_GPU)
+    gpu = next(on_gpus, ("cuda", 0))
+    for name in [name for name, place in places.items() if place == _SOME_GPU]:
+        _core.count_devices("cuda")  # says what to install, if that is the cause
+        if arguments[name].size:
+            raise ValueError(f"argument '{name}': its address is not in any GPU's memory")
+        places[name] = gpu
+    first, common = next(iter(places.items()), ("", ("cpu", 0)))
+    for name, place in places.items():
+        if place != common:
             raise ValueError(
-                f"argument '{name}': expected an array on {_spell(first[1])}, like "
-                f"'{first[0]}', got one on {_spell(place)}"
+                f"argument '{name}': expected an array on {_spell(common)}, like "
+                f"'{first}', got one on {_spell(place)}"
             )
-    return first or ("", ("cpu", 0))
+    return first, common
 
 
 def _spell(place: Place) -> str:

@@ -44,6 +44,8 @@ class Session(NamedTuple):
     tuner: Tuner
     call: Call
     while_capturing: bool
+    owners: list[Any]
+    """Alone keeps the arrays alive, so that no plan and no garbage holds a device's memory."""
 
 
 class _Family:
@@ -177,21 +179,25 @@ class Kernel(_core.Launcher):
         from autotune.tuner import Tuner
 
         names = self.__signature__.parameters
+        owners = [_core.read(value, name) for name, value in zip(names, values, strict=True)]
         arguments = {
-            name: _core.read(value, name) for name, value in zip(names, values, strict=True)
+            name: each.borrowed() if isinstance(each, _core.View) else each
+            for name, each in zip(names, owners, strict=True)
         }
         target = self._target(arguments, options)
-        if target.platform == "cpu":
+        views = [each for each in arguments.values() if isinstance(each, _core.View)]
+        # Like `device`, the option may be set for a whole program that has other arrays too.
+        stream, on_host = options.stream, any(view.place[0] == "cpu" for view in views)
+        if stream is not None and (on_host or stream.platform not in (None, target.platform)):
             options = options._replace(stream=None)
-        streams = [each.stream for each in arguments.values() if isinstance(each, _core.View)]
-        stream = next(filter(None, streams), 0) if options.stream is None else options.stream
-        capturing = bool(stream and target.opened and target.device.capturing(stream))
+        streams = filter(None, {options.stream, *(view.stream for view in views)})
+        capturing = any(target.opened and target.opened.capturing(each) for each in streams)
         if capturing:
             options = options._replace(tune=False)
         builder = Builder(target, options.cache_dir)
         tuner = Tuner(self.__name__, arguments, builder, options)
         call = self._call(arguments, builder, options)
-        return Session(arguments, options, builder, tuner, call, capturing)
+        return Session(arguments, options, builder, tuner, call, capturing, owners)
 
     def _settle(
         self, session: Session, *, anew: bool = False

@@ -18,6 +18,14 @@ if TYPE_CHECKING:
 Settings = dict[str, Any]
 
 
+class Stream(int):
+    """A handle that keeps its library's object alive."""
+
+    owner: object
+    platform: str | None
+    """None for a bare handle, which is taken on trust."""
+
+
 class Options(NamedTuple):
     block: tuple[int, ...] | None = None
     config: dict[str, Any] | None = None
@@ -25,7 +33,7 @@ class Options(NamedTuple):
     budget: float | None = None
     strategy: str = "auto"
     device: str | None = None
-    stream: int | None = None
+    stream: Stream | None = None
     boundscheck: bool = True
     fastmath: bool = False
     verify: bool = True
@@ -180,23 +188,19 @@ def _device(value: Any) -> str:
     return str(value).lower()
 
 
-class _Stream(int):
-    """A handle that keeps its library's object alive."""
-
-    owner: object
-
-
-def _stream(value: Any) -> int:
+def _stream(value: Any) -> Stream:
+    platform: str | None = "cuda"
     if hasattr(value, "__cuda_stream__"):
         handle = value.__cuda_stream__()[1]
-    elif isinstance(value, str):
-        handle = int(value, 0)
-    else:  # PyTorch, CuPy, PyOpenCL
-        names = (name for name in ("cuda_stream", "ptr", "int_ptr") if hasattr(value, name))
-        handle = operator.index(getattr(value, next(names, ""), value))
-    _require(0 <= handle < 2**64)
-    stream = _Stream(0 if handle == 1 else handle)  # both name CUDA's default stream
-    stream.owner = value
+    elif hasattr(value, "int_ptr") and hasattr(value, "finish"):  # PyOpenCL
+        handle, platform = value.int_ptr, "opencl"
+    elif hasattr(value, "synchronize"):  # PyTorch and CuPy, from before that protocol
+        handle = getattr(value, "cuda_stream", getattr(value, "ptr", None))
+    else:
+        handle, platform = int(value, 0) if isinstance(value, str) else value, None
+    _require(0 <= operator.index(handle) < 2**64)
+    stream = Stream(0 if handle == 1 else handle)  # both name CUDA's default stream
+    stream.owner, stream.platform = value, platform
     return stream
 
 

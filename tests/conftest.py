@@ -1,6 +1,7 @@
 import functools
 import os
 
+import fake_cuda
 import pytest
 from dialects import Dialect
 
@@ -9,6 +10,8 @@ from autotune import _core, compilers, devices
 
 BACK_ENDS = ("cpu", "opencl", "cuda")
 IN_CI = bool(os.environ.get("CI"))
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # else JAX takes most of the GPU
 
 
 @functools.cache
@@ -102,3 +105,10 @@ def spent():
         return type(before)(*(new - old for new, old in zip(last[0], before, strict=True)))
 
     return since
+
+
+@pytest.fixture(scope="session")
+def fake_driver_folder(tmp_path_factory):
+    """A folder that holds the fake libcuda.so.1."""
+    require("nvrtc")
+    return fake_cuda.build("driver.c", tmp_path_factory.mktemp("driver") / "libcuda.so.1").parent

@@ -75,6 +75,8 @@ struct at_backend {
     /* Makes later work on `then` wait for what is queued on `first`. */
     bool (*order)(void *first, void *then, at_error *);
     bool (*wait)(void *stream, at_error *);
+    /* Whether work on the stream goes into a graph; NULL where there are none. */
+    bool (*is_capturing)(void *stream);
     /* Microseconds a run, for each of `count` samples on the device's own stream. */
     bool (*time)(const at_device *, const at_work *, int count, double samples[], at_error *);
 };

@@ -19,24 +19,18 @@ static void leave(bool switched) {
 static bool allocate(const at_device *device, int64_t size, at_pointer *pointer, at_error *error) {
     (void)device;
     CUdeviceptr address = 0;
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    at_cuda_swap_capture_mode(&mode);
-    bool done = CU(cuMemAlloc_v2, &address, (size_t)size);
-    at_cuda_swap_capture_mode(&mode);
+    bool done = AT_BESIDE_CAPTURE(CU(cuMemAlloc_v2, &address, (size_t)size));
     *pointer = (at_pointer){.offset = (int64_t)address};
     return done;
 }
 
 static void release(const at_device *device, at_pointer pointer) {
     (void)device;
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    at_cuda_swap_capture_mode(&mode);
-    (void)at_cu.cuMemFree_v2((CUdeviceptr)pointer.offset);
-    at_cuda_swap_capture_mode(&mode);
+    (void)AT_BESIDE_CAPTURE(at_cu.cuMemFree_v2((CUdeviceptr)pointer.offset));
 }
 
 static bool wait(void *stream, at_error *error) {
-    return CU(cuStreamSynchronize, stream);
+    return AT_BESIDE_CAPTURE(CU(cuStreamSynchronize, stream));
 }
 
 static bool copy(void *stream, at_direction direction, at_pointer to, at_pointer from, int64_t size,
@@ -70,21 +64,14 @@ static bool inspect(at_program *program, at_error *error) {
 static bool load(at_program *program, const void *code, size_t size, const char *entry,
                  at_error *error) {
     (void)size;
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    at_cuda_swap_capture_mode(&mode);
-    bool done = CU(cuModuleLoadData, &program->module, code) &&
-                CU(cuModuleGetFunction, &program->function, program->module, entry) &&
-                inspect(program, error);
-    at_cuda_swap_capture_mode(&mode);
-    return done;
+    return AT_BESIDE_CAPTURE(CU(cuModuleLoadData, &program->module, code) &&
+                             CU(cuModuleGetFunction, &program->function, program->module, entry) &&
+                             inspect(program, error));
 }
 
 static void unload(at_program *program) {
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    at_cuda_swap_capture_mode(&mode);
     if (program->module)
-        (void)at_cu.cuModuleUnload(program->module);
-    at_cuda_swap_capture_mode(&mode);
+        (void)AT_BESIDE_CAPTURE(at_cu.cuModuleUnload(program->module));
 }
 
 static bool launch(at_program *program, void *stream, const at_launch *launch, at_error *error) {
@@ -116,6 +103,17 @@ static bool order(void *first, void *then, at_error *error) {
     return done;
 }
 
+static bool is_capturing(void *stream) {
+    /* The default stream never is, and asking about it fails while a blocking stream is. */
+    CUstreamCaptureStatus status = 0;
+    return stream && at_cu.cuStreamIsCapturing(stream, &status) == 0 && status != 0;
+}
+
+static bool time_work(const at_device *device, const at_work *work, int count, double samples[],
+                      at_error *error) {
+    return AT_BESIDE_CAPTURE(at_cuda_time(device, work, count, samples, error));
+}
+
 const at_backend at_cuda_backend = {
     .enter = enter,
     .leave = leave,
@@ -128,5 +126,6 @@ const at_backend at_cuda_backend = {
     .find_symbol = find_symbol,
     .order = order,
     .wait = wait,
-    .time = at_cuda_time,
+    .is_capturing = is_capturing,
+    .time = time_work,
 };

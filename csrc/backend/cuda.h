@@ -10,7 +10,10 @@ bool at_cuda_open(at_device *, int index, at_error *);
 /* 13000 for CUDA 13.0. Does not start the driver. */
 bool at_cuda_version(int *version, at_error *);
 
-/* The GPU that an address belongs to. */
+/* Whether the driver was started by a process that this one was forked from. */
+bool at_cuda_is_inherited(void);
+
+/* The GPU that an address belongs to, or -1. */
 bool at_cuda_locate(int64_t address, int *index, at_error *);
 
 bool at_cuda_capturing(const at_device *, void *stream, bool *capturing, at_error *);

@@ -33,8 +33,11 @@ static bool load(at_error *error) {
 }
 
 static bool start(at_error *error) {
-    return load(error) && at_library_check_process(&at_cuda_library, "CUDA", error) &&
-           CU(cuInit, 0);
+    return load(error) && at_library_start(&at_cuda_library, "CUDA", error) && CU(cuInit, 0);
+}
+
+bool at_cuda_is_inherited(void) {
+    return !at_library_check_process(&at_cuda_library, "CUDA", NULL);
 }
 
 bool at_cuda_version(int *version, at_error *error) {
@@ -46,8 +49,14 @@ bool at_cuda_count(int *count, at_error *error) {
 }
 
 bool at_cuda_locate(int64_t address, int *index, at_error *error) {
-    return start(error) && CU(cuPointerGetAttribute, index, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                              (CUdeviceptr)address);
+    if (!start(error))
+        return false;
+    CUresult status = at_cu.cuPointerGetAttribute(index, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                                  (CUdeviceptr)address);
+    if (status == CUDA_ERROR_INVALID_VALUE)
+        *index = -1;
+    return status == CUDA_ERROR_INVALID_VALUE ||
+           at_cuda_check(status, "cuPointerGetAttribute", error);
 }
 
 static bool describe(at_device *device, CUdevice gpu, at_error *error) {
@@ -119,12 +128,8 @@ bool at_cuda_synchronize(const at_device *device, at_error *error) {
 }
 
 static bool allocate_page(void **page, size_t size, at_error *error) {
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    at_cuda_swap_capture_mode(&mode);
-    bool done =
-        CU(cuMemHostAlloc, page, size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
-    at_cuda_swap_capture_mode(&mode);
-    return done;
+    return AT_BESIDE_CAPTURE(
+        CU(cuMemHostAlloc, page, size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
 }
 
 bool at_cuda_shared_word(const at_device *device, volatile uint32_t **word, at_error *error) {

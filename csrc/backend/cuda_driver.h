@@ -28,10 +28,16 @@ static inline bool at_cuda_check(CUresult status, const char *function, at_error
 /* Calls the driver; on failure, fills the `error` that is in scope. */
 #define CU(function, ...) at_cuda_check(at_cu.function(__VA_ARGS__), #function, error)
 
-/* Lets this thread allocate and load while a graph is being captured, until it is called again. */
-static inline void at_cuda_swap_capture_mode(CUstreamCaptureMode *mode) {
-    (void)at_cu.cuThreadExchangeStreamCaptureMode(mode);
-}
+/* Allocating, loading and waiting would spoil a graph that any thread is capturing, unless this
+ * thread declares that they have nothing to do with it. Gives the result of `call`. */
+#define AT_BESIDE_CAPTURE(call)                                                                    \
+    __extension__({                                                                                \
+        CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;                                \
+        (void)at_cu.cuThreadExchangeStreamCaptureMode(&mode_);                                     \
+        __typeof__(call) outcome_ = (call);                                                        \
+        (void)at_cu.cuThreadExchangeStreamCaptureMode(&mode_);                                     \
+        outcome_;                                                                                  \
+    })
 
 bool at_cuda_time(const at_device *, const at_work *, int count, double samples[], at_error *);
 

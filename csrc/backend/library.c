@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
-static int generation;
+static int generation = 1;
 static pthread_once_t watching = PTHREAD_ONCE_INIT;
 
 static void count_fork(void) {
@@ -27,7 +27,6 @@ static bool bind_functions(at_library *library, const char *path, at_error *erro
         }
         memcpy((char *)library->functions + at * sizeof function, &function, sizeof function);
     }
-    library->generation = generation;
     return true;
 }
 
@@ -39,8 +38,14 @@ bool at_library_load(at_library *library, const char *path, at_error *error) {
     return loaded;
 }
 
+bool at_library_start(at_library *library, const char *name, at_error *error) {
+    if (library->generation == 0)
+        library->generation = generation;
+    return at_library_check_process(library, name, error);
+}
+
 bool at_library_check_process(const at_library *library, const char *name, at_error *error) {
-    return library->generation == generation ||
+    return library->generation == generation || library->generation == 0 ||
            at_fail(error, AT_DEVICE_ERROR,
                    "%s was started before this process was forked, and does not survive fork: "
                    "fork before the first launch, or use the \"spawn\" start method",

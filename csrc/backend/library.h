@@ -18,13 +18,14 @@ typedef struct {
     const char *advice;
     pthread_mutex_t mutex;
     bool loaded;
-    int generation; /* of the process that loaded it */
+    int generation; /* of the process that started it; 0 if none has */
 } at_library;
 
 /* Does nothing if the library is loaded. */
 bool at_library_load(at_library *library, const char *path, at_error *error);
 
-/* A driver's threads and contexts do not survive fork. */
+/* A driver's threads and contexts do not survive fork. Loading it does no harm. */
+bool at_library_start(at_library *library, const char *name, at_error *error);
 bool at_library_check_process(const at_library *library, const char *name, at_error *error);
 
 #endif

@@ -23,7 +23,7 @@ at_library at_opencl_library = {
 
 static bool start(at_error *error) {
     return at_library_load(&at_opencl_library, "libOpenCL.so.1", error) &&
-           at_library_check_process(&at_opencl_library, "OpenCL", error);
+           at_library_start(&at_opencl_library, "OpenCL", error);
 }
 
 static bool list_devices(cl_device_id devices[], int *count, at_error *error) {

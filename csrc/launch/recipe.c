@@ -16,14 +16,26 @@ static bool has_stream(const at_argument *argument) {
     return argument->kind == AT_ARRAY && argument->view.has_stream;
 }
 
+static bool is_capturing(const at_device *device, void *stream) {
+    return device->backend->is_capturing && device->backend->is_capturing(stream);
+}
+
 void *at_recipe_stream(const at_recipe *recipe, const at_argument arguments[], int count) {
     if (recipe->has_stream)
         return recipe->stream;
-    /* A stream that was chosen beats CUDA's default one: it may be capturing a graph. */
-    for (int at = 0; at < count; at++)
-        if (has_stream(&arguments[at]) && arguments[at].view.stream)
-            return arguments[at].view.stream;
-    return recipe->device->place.platform == AT_OPENCL ? recipe->device->stream : NULL;
+    /* The first array's that is not CUDA's default one, unless another is capturing a graph. */
+    void *stream = NULL;
+    for (int at = 0; at < count; at++) {
+        void *own = has_stream(&arguments[at]) ? arguments[at].view.stream : NULL;
+        if (own && own != stream && (!stream || is_capturing(recipe->device, own)))
+            stream = own;
+    }
+    return stream || recipe->device->place.platform != AT_OPENCL ? stream : recipe->device->stream;
+}
+
+/* A graph cannot depend on work outside it: its replays are the caller's to order. */
+static bool needs_order(const at_device *device, void *stream, void *own) {
+    return own != stream && (!is_capturing(device, stream) || is_capturing(device, own));
 }
 
 static bool order_arrays(const at_device *device, const at_argument arguments[], int count,
@@ -33,7 +45,7 @@ static bool order_arrays(const at_device *device, const at_argument arguments[],
         if (!has_stream(&arguments[at]))
             continue;
         void *own = arguments[at].view.stream;
-        if (own != stream && own != last &&
+        if (own != last && needs_order(device, stream, own) &&
             !device->backend->order(arrays_first ? own : stream, arrays_first ? stream : own,
                                     error))
             return false;
@@ -63,6 +75,15 @@ static bool run_and_read_fault(const at_recipe *recipe, const at_argument argume
     return done;
 }
 
+/* A library whose stream we cannot hold back could read an array, or reuse its memory, too soon. */
+static bool finish_for_hidden_streams(const at_device *device, const at_argument arguments[],
+                                      int count, void *stream, at_error *error) {
+    for (int at = 0; at < count; at++)
+        if (arguments[at].kind == AT_ARRAY && arguments[at].view.hides_stream)
+            return is_capturing(device, stream) || device->backend->wait(stream, error);
+    return true;
+}
+
 static bool run_in_place(const at_recipe *recipe, const at_argument arguments[], int count,
                          uint32_t *fault, at_error *error) {
     void *stream = at_recipe_stream(recipe, arguments, count);
@@ -70,7 +91,8 @@ static bool run_in_place(const at_recipe *recipe, const at_argument arguments[],
     return order_arrays(recipe->device, arguments, count, stream, true, error) &&
            (recipe->fault_word ? at_recipe_queue(recipe, arguments, stream, word, error)
                                : run_and_read_fault(recipe, arguments, stream, fault, error)) &&
-           order_arrays(recipe->device, arguments, count, stream, false, error);
+           order_arrays(recipe->device, arguments, count, stream, false, error) &&
+           finish_for_hidden_streams(recipe->device, arguments, count, stream, error);
 }
 
 static bool run_staged(const at_recipe *recipe, const at_argument arguments[], int count,

@@ -69,7 +69,8 @@ typedef struct {
     int ndim;
     bool readonly;
     bool has_stream;
-    void *stream; /* where its library queues work on it */
+    bool hides_stream; /* its library may use other streams than the one here, if there is one */
+    void *stream;      /* where its library queues work on it */
     int64_t shape[AT_MAX_AXES];
     int64_t strides[AT_MAX_AXES]; /* in elements */
 } at_view;

@@ -29,7 +29,7 @@ static bool read_numpy(PyArrayObject *array, at_view *view) {
     view->data = at_host_pointer(PyArray_DATA(array));
     view->place = (at_place){AT_CPU, 0};
     view->readonly = !PyArray_ISWRITEABLE(array);
-    view->has_stream = false;
+    view->has_stream = view->hides_stream = false;
     for (int axis = 0; axis < view->ndim; axis++) {
         view->shape[axis] = PyArray_DIM(array, axis);
         view->strides[axis] = PyArray_STRIDE(array, axis);
@@ -77,6 +77,7 @@ static bool read_cupy_stream(int64_t index, at_view *view) {
     Py_XDECREF(stream);
     Py_XDECREF(device);
     view->has_stream = true;
+    view->hides_stream = false;
     view->stream = handle == 1 ? NULL : (void *)(intptr_t)handle; /* both name the default one */
     return done;
 }

@@ -29,6 +29,7 @@ const char *at_dlpack_read(const at_dlpack_tensor *tensor, at_view *view) {
     view->ndim = tensor->ndim;
     view->readonly = false;
     view->has_stream = view->place.platform == AT_CUDA;
+    view->hides_stream = false;
     view->stream = NULL;
     uint64_t dense = 1;
     for (int axis = view->ndim - 1; axis >= 0; axis--) {

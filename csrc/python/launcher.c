@@ -121,7 +121,9 @@ static PyObject *raise_fault(uint32_t code, bool earlier) {
 static PyObject *run(launcher *self, const at_recipe_object *found, const at_argument arguments[],
                      int count) {
     const at_recipe *recipe = &found->recipe;
-    if (recipe->fault_word && !(self->fault_word && *self->fault_word))
+    if ((self->fault_word || recipe->fault_word) && at_cuda_is_inherited())
+        self->fault_word = NULL; /* its page stayed with the parent */
+    else if (recipe->fault_word && !(self->fault_word && *self->fault_word))
         self->fault_word = recipe->fault_word;
     uint32_t fault = self->fault_word ? *self->fault_word : 0;
     if (fault) {

@@ -28,8 +28,8 @@ PyObject *at_view_wrap(const at_view *view, PyObject *owner) {
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     (void)type;
-    static char *names[] = {"offset", "shape",    "byte_strides", "dtype", "place",
-                            "handle", "readonly", "stream",       "owner", NULL};
+    static char *names[] = {"offset",   "shape",  "byte_strides", "dtype",        "place", "handle",
+                            "readonly", "stream", "owner",        "hides_stream", NULL};
     at_view view = {0};
     PyObject *shape = NULL;
     PyObject *strides = NULL;
@@ -38,10 +38,11 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) 
     const char *dtype = NULL;
     const char *platform_name = NULL;
     int readonly = 0;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "LOOs(si)|$O&pOO", names, &view.data.offset,
+    int hides_stream = 0;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "LOOs(si)|$O&pOOp", names, &view.data.offset,
                                      &shape, &strides, &dtype, &platform_name, &view.place.index,
                                      at_convert_handle, &view.data.handle, &readonly, &stream,
-                                     &owner))
+                                     &owner, &hides_stream))
         return NULL;
     int platform = at_platform_named(platform_name);
     view.ndim = platform < 0 ? -1 : at_read_ints(shape, view.shape, AT_MAX_AXES);
@@ -51,10 +52,13 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) 
         return NULL;
     view.place.platform = platform;
     view.readonly = readonly;
+    view.hides_stream = hides_stream;
     view.dtype = at_dtype_named(dtype);
     if (view.dtype == AT_NO_DTYPE || stride_count != view.ndim)
         return PyErr_Format(PyExc_ValueError, "it has dtype %s, %d axes and %d strides", dtype,
                             view.ndim, stride_count);
+    if (!view.data.handle && !view.data.offset && at_view_size(&view) != 0)
+        return PyErr_Format(PyExc_ValueError, "it has no memory");
     if (!at_view_settle(&view))
         return PyErr_Format(PyExc_ValueError, "its elements are misaligned");
     return at_view_wrap(&view, owner);
@@ -64,7 +68,15 @@ static PyObject *from_capsule(PyObject *type, PyObject *capsule) {
     (void)type;
     at_view view;
     const char *fault = at_dlpack_read_capsule(capsule, &view);
-    return fault ? PyErr_Format(PyExc_ValueError, "%s", fault) : at_view_wrap(&view, capsule);
+    if (fault)
+        return PyErr_Format(PyExc_ValueError, "%s", fault);
+    view.hides_stream = view.has_stream; /* DLPack orders the producer's earlier work alone */
+    return at_view_wrap(&view, capsule);
+}
+
+static PyObject *borrowed(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return at_view_wrap(&((at_view_object *)self)->view, Py_None);
 }
 
 static void destroy(PyObject *self) {
@@ -109,6 +121,7 @@ static PyGetSetDef fields[] = {FIELDS(ENTRY){NULL}};
 
 static PyMethodDef methods[] = {
     {"from_capsule", from_capsule, METH_O | METH_CLASS, NULL},
+    {"borrowed", borrowed, METH_NOARGS, NULL},
     {NULL},
 };
 
