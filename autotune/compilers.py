@@ -84,9 +84,22 @@ class Nvrtc:
             tuple(headers.values()),
         )
         if not code:
-            raise CompileError(source.site.locate(log.strip()))
+            raise CompileError(source.site.locate(_without_echoes(log.strip())))
         entry, *answers = lowered.splitlines()
         return Binary(code, entry, tuple(answers), assembly)
+
+
+def _without_echoes(log: str) -> str:
+    """Our questions about a kernel fail with it, which is news only if nothing else does."""
+    messages = log.split("\n\n")
+    echoes = [each for each in messages if each.startswith("__nv_name_map")]
+    if not echoes:
+        return log
+    others = [each for each in messages if each not in echoes and "detected in" not in each]
+    if not any("error" in each for each in others):
+        cause = echoes[0].splitlines()[0].partition("error: ")[2]
+        others.append(f"the name of the kernel or of a constant does not suit the source: {cause}")
+    return "\n\n".join(others)
 
 
 class OpenCLCompiler:

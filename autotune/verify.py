@@ -90,15 +90,16 @@ class Verifier:
         self._mirror, self._expected, self._rules = mirror, expectation, rules
         self._outputs = _Outputs(mirror, mask(expectation.plain), rules)
         self._accepted = expectation.results  # candidates tend to agree to the bit, which is fast
+        self._spare: Memory | None = None  # fresh pages cost more than the copy into them
 
     def judge(self, run: Run) -> Verdict:
         outputs, expected = self._outputs, self._expected
-        got = outputs.after(run, expected.nudged)
+        got = self._spare = outputs.after(run, expected.nudged, into=self._spare)
         if all(_same_bits(got[at], self._accepted[at]) for at in got):
             return Verdict()
         reason = outputs.difference(got, expected.results, expected.scales)
         if not reason:
-            self._accepted = got
+            self._accepted, self._spare = got, None
             return Verdict()
         self._mirror.reset(EVERY_ARGUMENT)  # it may have strayed into the inputs
         if not expected.nudged:
@@ -146,19 +147,23 @@ class _Outputs:
             if not any(arrays.overlap(views[at], views[other]) for other in views if other != at)
         ]
 
-    def read(self) -> Memory:
-        memory = {at: np.empty(each.length, each.storage) for at, each in self.arrays.items()}
+    def read(self, into: Memory | None = None) -> Memory:
+        memory = into or {
+            at: np.empty(each.length, each.storage) for at, each in self.arrays.items()
+        }
         for at, flat in memory.items():
             self._mirror.download(at, self.arrays[at].start, flat)
         return memory
 
-    def after(self, run: Run, starts: Memory, *, is_probe: bool = False) -> Memory:
+    def after(
+        self, run: Run, starts: Memory, *, is_probe: bool = False, into: Memory | None = None
+    ) -> Memory:
         """The results of one run, with these contents in place of the arguments' own."""
         self._mirror.reset(self.mask & ~mask(starts))
         for at, flat in starts.items():
             self._mirror.upload(at, self.arrays[at].start, flat)
         run(is_probe)
-        return self.read()
+        return self.read(into)
 
     def difference(self, got: Memory, expected: Memory, scales: dict[int, float]) -> str:
         reasons = (self.arrays[at].difference(got[at], expected[at], scales[at]) for at in got)

@@ -69,7 +69,7 @@ def test_errors_point_at_the_users_line(compile_only, tmp_path):
         compile_only("""KERNEL put(GLOBAL float* x) {
         oops; }
         """)
-    with pytest.raises(at.CompileError, match="missing"):
+    with pytest.raises(at.CompileError, match=r"name.*missing.{0,20}$"):
         compile_only(PUT, name="missing", options="-DVALUE=1")
 
 

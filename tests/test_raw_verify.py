@@ -5,6 +5,7 @@ import pytest
 from dialects import floats, statuses
 
 import autotune as at
+from autotune import verify
 
 TWICE = """
 KERNEL twice(GLOBAL T* x, GLOBAL T* y, int n) {
@@ -98,3 +99,41 @@ def test_misaligned_array_costs_only_the_vector_candidate(raw):
     one(x[1:])
     assert statuses(one.reports[0], "T") == {"float4": "launch", "float": "ok"}
     assert x[:3].tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("float2", np.complex64), ("char", np.bool_)])
+def test_the_first_wrong_element_is_named_in_any_layout(raw, element, dtype):
+    source = f"""KERNEL shift(GLOBAL {element}* x, long step) {{
+        x[STRAY * step] = x[4 * step]; }}"""
+
+    @raw(source, params={"STRAY": [4, 2, 1]}, isolate=False, reference=lambda x: None)
+    def shift(x):
+        return at.Launch(grid=1, block=1, args=(x.ptr, -1))
+
+    whole = np.zeros((3, 6), dtype)
+    whole[2, 1] = 1
+    trials = shift.tune(whole[::-1, ::-2].T).trials
+    reasons = {trial.config["STRAY"]: trial.reason.partition(" is ")[0] for trial in trials}
+    assert reasons == {4: "", 2: "x[1, 0]", 1: "the memory between the elements of x"}
+
+
+@pytest.mark.parametrize(("way", "stale"), [(RIGHT, 0), (ADDS, 0b10)])
+def test_only_what_is_read_and_written_is_reset_between_samples(raw, monkeypatch, way, stale):
+    found, prove = [], verify.Verifier.stale
+    monkeypatch.setattr(verify.Verifier, "stale", lambda *a: found.append(prove(*a)) or found[-1])
+    twice(raw, [way]).tune(floats(100), floats(100, seed=1))
+    assert found == [stale]
+
+
+def test_bfloat16(torch):
+    source = """#include <cuda_bf16.h>
+    __global__ void fill(__nv_bfloat16* x, __nv_bfloat16 v) { x[threadIdx.x] = (float)v * GAIN; }"""
+
+    @at.cuda(source, params={"GAIN": [1.0, 1.01, 1.5]})
+    def fill(x, v):
+        return at.Launch(grid=1, block=x.size, args=(x, v))
+
+    x = torch.zeros(8, dtype=torch.bfloat16, device="cuda")
+    with pytest.warns(UserWarning, match=r"x\[0\] is 3.0, expected 2.0"):
+        report = fill.tune(x, 2.0)
+    assert statuses(report, "GAIN") == {1.0: "ok", 1.01: "ok", 1.5: "wrong"}
