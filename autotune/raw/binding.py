@@ -140,7 +140,7 @@ def _describe(value: Any) -> str:
     value = value.value if isinstance(value, Scalar) else value
     if array_in(value) is not None:
         return "an array"
-    return repr(value) if np.isscalar(value) or value is None else f"a {type(value).__name__}"
+    return repr(value) if np.isscalar(value) or value is None else type(value).__name__
 
 
 def _check_elements(dtype: str, parameter: Parameter, label: str) -> None:
