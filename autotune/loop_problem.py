@@ -15,10 +15,12 @@ from autotune.builder import Builder, digest
 from autotune.codegen.dialects import DIALECTS
 from autotune.codegen.statements import FIRST_FAULT
 from autotune.errors import DeviceError, KernelError
+from autotune.loop_launch import ANY_BLOCK, Launch, Region, plan_launch
 from autotune.lower import traffic, variants
-from autotune.lower.nest import Atomic, Place, evaluate
+from autotune.lower.nest import SECTOR_BYTES, Atomic, evaluate
 from autotune.lower.specialise import Settings, Specialised
-from autotune.lower.tile import Thread, Tile
+from autotune.lower.thread import Thread
+from autotune.lower.tiling import Tile
 from autotune.options import Options
 from autotune.plan import Plan
 from autotune.problem import Config, Problem, Spans, Traffic, buckets
@@ -29,17 +31,15 @@ if TYPE_CHECKING:
 
 TILE_KEYS = ("tile_x", "tile_y", "tile_z", "repeat")
 BLOCK_KEYS = ("block_x", "block_y", "block_z")
-ANY_BLOCK = (0, 0, 0)  # the OpenCL runtime's own choice
 
 # Accesses in a launch below which it takes little longer than launching it does.
 _SHORT_ON_CPU, _SHORT_ON_GPU = 1 << 18, 1 << 20
 _MOST_POINTS, _MOST_REGISTERS = 256, 200  # of a tile
-_SECTOR_BYTES = 32
 _MOST_REMEMBERED = 512
 
 # By a digest of the nest, so that a new size costs no printing.
-_threads: dict[tuple[str, Tile], Thread] = {}
-_generated: dict[tuple[str, Tile, str, int], codegen.Generated] = {}
+_threads: dict[tuple[str, Tile, bool], Thread] = {}
+_generated: dict[tuple[Thread, str, int], codegen.Generated] = {}
 
 
 class LoopProblem(Problem):
@@ -57,11 +57,12 @@ class LoopProblem(Problem):
             options.boundscheck,
             options.fastmath,
             target.has_float64,
+            target.has_exact_divide,
             on_host=target.platform == "cpu",
         )
         lowered = self.lowered = Specialised(call, arguments, settings)
         self._nest, self._extents = lowered.nest, lowered.axes.extents
-        self._spans = tuple(getattr(each, "span", (0, 0)) for each in arguments)
+        self._region = Region.whole(lowered)
         self._digest = digest(self._nest)
         self.loop = call.loop.number
         self.sizes = buckets(self._extents)
@@ -131,23 +132,26 @@ class LoopProblem(Problem):
         if block := self.lowered.fixed_block:
             return [(block[0], block[1], block[2])]
         target, crossed = self._target, variants.crossing_width(self._nest) > 0
-        sizes = self._thread(tile).sizes
+        sizes = self._thread(tile).tiling.sizes
         counts = [max(2**bucket // size, 1) for bucket, size in zip(self.sizes, sizes, strict=True)]
         room = _core.cover(counts, (tile.repeat, 1, 1))[0]
         if target.platform == "cpu":
             return _core.cpu_blocks(room, target.cores, crossed)
         most = min(target.limits.threads, self._most_threads(tile))
+        if stage := self._thread(tile).stage:
+            most = min(most, target.limits.shared // stage.thread_bytes)
         blocks = _core.gpu_blocks(room, most, target.limits.block, crossed)
         lets_runtime_choose = target.platform == "opencl" and self._takes_any_block(tile)
         return blocks + [ANY_BLOCK] * lets_runtime_choose
 
     def _takes_any_block(self, tile: Tile) -> bool:
-        return self._target.platform == "opencl" and tile.repeat == 1 and not self._nest.is_linear
+        needs_block = tile.repeat > 1 or self._nest.is_linear or self._thread(tile).stage
+        return self._target.platform == "opencl" and not needs_block
 
     def _most_threads(self, tile: Tile) -> int:
         """The largest block that leaves each thread the registers it is likely to want."""
         registers = self._thread(tile).registers
-        return 1024 if registers <= 32 else 512 if registers <= 80 else 256
+        return 1024 if registers <= 24 else 512 if registers <= 80 else 256
 
     def complete(self, config: Config) -> Config:
         for name, value in config.items():
@@ -179,25 +183,31 @@ class LoopProblem(Problem):
     # Their code.
 
     def _thread(self, tile: Tile) -> Thread:
-        key = (self._digest, tile)
-        return _threads.get(key) or _remember(_threads, key, Thread(self._nest, tile))
+        key = (self._digest, tile, self._is_literal)
+        return _threads.get(key) or _remember(
+            _threads, key, Thread(self._nest, tile, is_literal=self._is_literal)
+        )
+
+    @cached_property
+    def _is_literal(self) -> bool:
+        """Aligning threads pays only on a GPU, and a fixed block should mean what it says."""
+        fixed = self.lowered.fixed_block is not None
+        return fixed or self._target.platform == "cpu" or not self.is_worth_tuning
 
     def _generate(self, config: Config) -> codegen.Generated:
         tile, block = _read(config)
         platform = self._target.platform
         most = self._most_threads(tile)
         most = 0 if platform != "cuda" else most if math.prod(block) <= most else 1024
-        key = (self._digest, tile, platform, most)
-        return _generated.get(key) or _remember(
-            _generated, key, codegen.generate(self._thread(tile), platform, most)
-        )
+        key = (self._thread(tile), platform, most)
+        return _generated.get(key) or _remember(_generated, key, codegen.generate(*key))
 
     def source(self, config: Config) -> Source:
         return Source(self._generate(config).text, codegen.ENTRY, self._options)
 
     def step(self, config: Config, binary: Binary) -> Step:
         generated, scalars = self._generate(config), self.lowered.call.scalars
-        grid, block, values = self._geometry(config)
+        grid, block, shared, values = self._launch(config)
         slots = []
         for buffer in generated.buffers:
             slots.append(Slot.pointer(buffer.position))
@@ -212,46 +222,18 @@ class LoopProblem(Problem):
                 slots.append(Slot.scalar(scalars[name], type.name, type.size, label))
             else:
                 slots.append(Slot.constant(np.array(values[name]).astype(type.name).tobytes()))
+        if shared and self._target.platform == "opencl":
+            slots.append(Slot.local(shared))
         if len(slots) > _core.MAX_SLOTS:
             raise KernelError(
                 f"a loop takes at most {_core.MAX_SLOTS} pointers, strides and scalars, but this "
                 f"one needs {len(slots)}\n  {self.lowered.call.loop.location}"
             )
-        return Step(grid, block, tuple(slots), self.scratch, self.lowered.hazards.in_place)
+        return Step(grid, block, tuple(slots), self.scratch, self.lowered.hazards.in_place, shared)
 
-    def _geometry(self, config: Config) -> tuple[Triple, Triple | None, dict[str, Any]]:
-        """The grid, the block, and the values of the kernel's parameters."""
+    def _launch(self, config: Config) -> Launch:
         tile, block = _read(config)
-        thread, nest = self._thread(tile), self._nest
-        values: dict[str, Any] = dict(self.lowered.values)
-        counts = thread.counts(self._extents, values["phase"])
-        threads = _core.cover(counts, (1, 1, 1))[0]
-        gap = block[0] * tile.x
-        grid = (
-            threads
-            if block == ANY_BLOCK
-            else _core.cover(counts, (block[0] * tile.repeat, *block[1:]))[0]
-        )
-        values |= {f"gap{name}": gap * values[name] for name in self.lowered.addresses.values}
-        values |= {"gap": gap} | {f"n{axis}": extent for axis, extent in enumerate(self._extents)}
-        values |= {f"threads{axis}": count for axis, count in enumerate(threads)}
-
-        divisors = {f"along{axis}": count for axis, count in enumerate(counts)}
-        for name, divisor in (divisors | {"blocks0": grid[0], "blocks1": grid[1]}).items():
-            magic, shift = _core.reciprocal(max(divisor, 1), 8 * nest.index_type.size)
-            values |= {name: divisor, f"{name}magic": magic, f"{name}shift": shift}
-        for stream, offsets in thread.fenced.items():
-            reach = [evaluate(offset, values) for offset in offsets]
-            first, last = self._elements(nest.streams[stream].buffer.position)
-            values |= {f"low{stream}": first - min(reach), f"high{stream}": last - max(reach)}
-        if nest.is_linear:
-            grid = (math.prod(grid), 1, 1)
-        return grid, None if block == ANY_BLOCK else block, values
-
-    def _elements(self, position: int) -> tuple[int, int]:
-        """The lowest and highest index that may be loaded."""
-        view, (start, stop) = self.lowered.arguments[position], self._spans[position]
-        return (start - view.offset) // view.itemsize, (stop - view.offset) // view.itemsize - 1
+        return plan_launch(self.lowered, self._region, self._thread(tile), block)
 
     # What is told about them.
 
@@ -269,7 +251,7 @@ class LoopProblem(Problem):
         return Traffic(moved, traffic.flops(self.lowered), elements / points)
 
     def plan(self, config: Config) -> Plan:
-        grid, block, _ = self._geometry(config)
+        grid, block, _, _ = self._launch(config)
         source, is_cuda = self.source(config), self._target.platform == "cuda"
         return Plan(
             order=self.lowered.axes.order,
@@ -288,7 +270,7 @@ class LoopProblem(Problem):
         for site in lowered.sites:
             name, stream = site.array.label, nest.streams[lowered.addresses.track_of[site]]
             step = abs(evaluate(stream.steps[0], lowered.values))
-            if step * stream.buffer.type.size >= _SECTOR_BYTES and self._extents[0] > 1:
+            if step * stream.buffer.type.size >= SECTOR_BYTES and self._extents[0] > 1:
                 notes.append(
                     f"'{name}' is uncoalesced: neighbouring threads are {step} elements apart"
                 )
@@ -300,34 +282,13 @@ class LoopProblem(Problem):
         return notes + ["subscripts are checked on the device"] * bool(lowered.faults)
 
     def slab(self, share: float) -> tuple[Problem, Spans] | None:
-        lowered, nest = self.lowered, self._nest
-        tracks = lowered.addresses.tracks
-        if any(None in track.forms for track in tracks) or any(
-            s.unsafe_axes for s in lowered.sites
-        ):
+        region = Region.slab(self.lowered, share)
+        if region is None:
             return None
-        slab = copy.copy(self)
-        slab._extents = (*self._extents[:-1], max(1, int(self._extents[-1] * share)))
-        kept = slab._extents[-1] / self._extents[-1]
-        moved, flops, reads_writes = self._traffic
-        slab._traffic = Traffic(
-            moved and int(moved * kept), flops and int(flops * kept), reads_writes
-        )
-        ends: dict[int, list[int]] = {}
-        for site in lowered.sites:
-            place = Place(lowered.addresses.track_of[site], lowered.addresses.offset(site))
-            start = evaluate((*place.offset, (nest.origin(place.stream).name, 1)), lowered.values)
-            steps = (evaluate(step, lowered.values) for step in nest.streams[place.stream].steps)
-            reach = [step * (extent - 1) for step, extent in zip(steps, slab._extents, strict=True)]
-            low, high = sum(min(each, 0) for each in reach), sum(max(each, 0) for each in reach)
-            ends.setdefault(site.array.position, []).extend((start + low, start + high + 1))
-        spans = [(0, 0)] * len(self._spans)
-        for position, indices in ends.items():
-            view = lowered.arguments[position]
-            first, stop = (view.offset + view.itemsize * end(indices) for end in (min, max))
-            spans[position] = (first, stop)
-        slab._spans = tuple(spans)
-        return slab, slab._spans
+        slab, kept = copy.copy(self), region.extents[-1] / self._extents[-1]
+        moved, flops = (amount and int(amount * kept) for amount in self._traffic[:2])
+        slab._region, slab._traffic = region, self._traffic._replace(bytes=moved, flops=flops)
+        return slab, region.spans
 
 
 def _config(tile: Tile, block: Sequence[int]) -> Config:

@@ -30,6 +30,10 @@ class Dialect:
     aligned = "__attribute__((aligned({})))"
     rolled = "#pragma unroll 1"
     """Keeps a loop from being unrolled."""
+    prefetch = ""
+    """A statement that asks for an address to be cached."""
+    load_ahead = ""
+    """The body of a function that loads the 16-byte $T at `a`, and has what follows it cached."""
     infinity: str
     nan: str
     helpers: ClassVar[dict[str, str]]
@@ -60,6 +64,16 @@ class Cuda(Dialect):
     function = "static __device__ __forceinline__"
     table = "static __device__ const"
     restrict = "__restrict__"
+    prefetch = 'asm volatile("prefetch.global.L2 [%0];" :: "l"({}));'
+    load_ahead = """
+        #if __CUDA_ARCH__ >= 800
+        union { $T pack; u32 words[4]; } b;
+        asm("ld.global.nc.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+            : "=r"(b.words[0]), "=r"(b.words[1]), "=r"(b.words[2]), "=r"(b.words[3]) : "l"(a));
+        return b.pack;
+        #else
+        return *a;
+        #endif"""
     infinity = "__int_as_float(0x7f800000)"
     nan = "__int_as_float(0x7fc00000)"
     helpers: ClassVar = {

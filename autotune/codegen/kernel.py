@@ -10,8 +10,9 @@ from autotune.codegen.dialects import DIALECTS
 from autotune.codegen.statements import Printer
 from autotune.lower.integers import limits
 from autotune.lower.nest import Atomic, Buffer, Check
-from autotune.lower.rewrite import all_of, compare, nodes, operands
-from autotune.lower.tile import Thread
+from autotune.lower.rewrite import Body, all_of, compare, nodes, operands
+from autotune.lower.staging import Member
+from autotune.lower.thread import Thread
 
 ENTRY = "autotuned"
 
@@ -55,7 +56,7 @@ _OPENCL_BLOCK_REDUCTION = """
 
 class Generated(NamedTuple):
     """The kernel takes each buffer (on OpenCL with its offset), the fault word if it checks
-    bounds, and then the params."""
+    bounds, the params, and on OpenCL the local memory of its stage."""
 
     text: str
     buffers: tuple[Buffer, ...]
@@ -129,7 +130,7 @@ class _Kernel(Printer):
 
     def flat(self, axis: int) -> str:
         """The variable with the thread's place along x, y or z."""
-        return "z" if axis == 2 and self.nest.ndim > 3 else self.thread.position(axis).name
+        return "z" if axis == 2 and self.nest.ndim > 3 else self.thread.tiling.position(axis).name
 
     def unravel(self, whole: str, names: list[str], divisors: list[str]) -> None:
         """Splits a number into digits, fastest first, multiplying in place of dividing."""
@@ -150,7 +151,7 @@ class _Kernel(Printer):
     def unravel_z(self) -> None:
         if self.nest.ndim > 3:
             axes = range(2, self.nest.ndim)
-            names = [self.thread.position(axis).name for axis in axes]
+            names = [self.thread.tiling.position(axis).name for axis in axes]
             self.unravel("z", names, [f"along{axis}" for axis in axes[:-1]])
 
 
@@ -158,6 +159,7 @@ class _GpuKernel(_Kernel):
     group: str
     size: str
     member: str
+    barrier: str
     block_reduction: str
     scratch: tuple[str, str] = ("", "")
     """A parameter of the block reduction, and its argument."""
@@ -176,14 +178,26 @@ class _GpuKernel(_Kernel):
             start = f"{group} * {self.builtin(self.size, axis)}{repeat}"
             member = self.builtin(self.member, axis)
             self.line(f"const {self.index} {self.flat(axis)} = {start} + {member};")
-        inside = " && ".join(f"{self.flat(axis)} < {self.count(axis)}" for axis in self.axes)
-        with self.braces(f"if ({inside})"):
-            self.unravel_z()
-            self.body(self.thread.body)
-        if self.nest.reductions:
+        if self.nest.reductions or self.thread.stage:
             x, y, z = (self.builtin(self.member, axis) for axis in range(3))
             width, height = (self.builtin(self.size, axis) for axis in range(2))
-            self.line(f"const int thread = {x} + {width} * ({y} + {height} * {z});")
+            values = (f"{x} + {width} * ({y} + {height} * {z})", x, width)
+            for var, value in zip(Member.of(self.nest), values, strict=True):
+                self.let(var, value)
+        self._run_inside(self.axes, self.thread.body)
+        if self.thread.stage:
+            self.line(self.barrier)
+            self._run_inside(self.axes[1:], self.thread.flush)
+
+    def _run_inside(self, axes: range, body: Body) -> None:
+        inside = " && ".join(f"{self.flat(axis)} < {self.count(axis)}" for axis in axes)
+        with self.braces(inside and f"if ({inside})"):
+            self.unravel_z()
+            self.body(body)
+
+    def stage_type(self) -> list[str]:
+        """That of the stage's elements, if there is one."""
+        return [self.stored(self.thread.stage.memory.type)] if self.thread.stage else []
 
     def reduce_block(self, reduction: Atomic) -> list[ir.Expr]:
         type, partial = reduction.value.type, self.expr(reduction.value)
@@ -200,12 +214,16 @@ class _GpuKernel(_Kernel):
 
 class _CudaKernel(_GpuKernel):
     group, size, member = "blockIdx.{letter}", "blockDim.{letter}", "threadIdx.{letter}"
+    barrier = "__syncthreads();"
     block_reduction = _CUDA_BLOCK_REDUCTION
 
     def head(self, params: list[str]) -> str:
         listed = ",\n    ".join((*self.pointers(), *self.fault_pointer(), *params))
         bounds = f"__launch_bounds__({self.max_threads}, 1)"
-        return f'extern "C" __global__ void {bounds} {ENTRY}(\n    {listed}) {{'
+        head = f'extern "C" __global__ void {bounds} {ENTRY}(\n    {listed}) {{'
+        return "\n    ".join(
+            (head, *(f"extern __shared__ {type} stage[];" for type in self.stage_type()))
+        )
 
 
 class _OpenCLKernel(_GpuKernel):
@@ -214,6 +232,7 @@ class _OpenCLKernel(_GpuKernel):
         "get_local_size({number})",
         "get_local_id({number})",
     )
+    barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
     block_reduction = _OPENCL_BLOCK_REDUCTION
     scratch = (", __local u64 *scratch", ", scratch")
 
@@ -222,7 +241,8 @@ class _OpenCLKernel(_GpuKernel):
         pairs = [
             f"{each}, i64 {name}offset" for each, name in zip(self.pointers(), names, strict=True)
         ]
-        listed = ",\n    ".join((*pairs, *self.fault_pointer(), *params))
+        stage = (f"__local {type} *stage" for type in self.stage_type())
+        listed = ",\n    ".join((*pairs, *self.fault_pointer(), *params, *stage))
         lines = ["__local u64 scratch[32];"] * bool(self.nest.reductions)
         for name, pointer in zip(names, self.pointers(), strict=True):
             type = pointer[: pointer.index("*") + 1]

@@ -12,12 +12,14 @@ from autotune.codegen.atomics import atomic_function
 from autotune.codegen.dialects import Dialect
 from autotune.codegen.expressions import Expressions, part_of
 from autotune.lower.nest import (
+    PACK_BYTES,
     Accumulate,
     Atomic,
     Check,
     Locate,
     Nest,
     Place,
+    Prefetch,
     Read,
     Write,
     as_expr,
@@ -79,6 +81,8 @@ class Printer(Expressions):
                 self._read(statement)
             case Write():
                 self._write(statement)
+            case Prefetch(place=place):
+                self.line(self.dialect.prefetch.format(f"&{self._lvalue(place)}"))
             case Atomic():
                 self.atomic(statement)
             case Accumulate(reduction=number, value=value):
@@ -124,7 +128,7 @@ class Printer(Expressions):
         test = f"{step} > 0 ? {name} < {stop} : {step} < 0 && {name} > {stop}"
         if isinstance(loop.step, ir.Const) and loop.step.value:
             test = f"{name} {'<' if loop.step.value.real > 0 else '>'} {stop}"
-        if "_" not in name:  # ours, over a ragged tile: too rare to be worth the code
+        if name.startswith("w") and "_" not in name:  # over a ragged tile: too rare to unroll
             self.line(self.dialect.rolled)
         start = f"{self.type(loop.var.type)} {name} = {self.bare(loop.start)}"
         with self.braces(f"for ({start}; {test}; {name} += {step})"):
@@ -194,11 +198,24 @@ class Printer(Expressions):
         elements = [self._lvalue(read.place, width)]
         if width > 1:
             name = self._fresh("pack")
-            self.line(f"const {self._pack(read.place, width)} {name} = {elements[0]};")
+            self.line(f"const {self._pack(read.place, width)} {name} = {self._fetch(read)};")
             elements = [f"{name}.v[{lane}]" for lane in range(width)]
         for var, element in zip(read.vars, elements, strict=True):
             if var:
                 self.let(var, self.loaded(element, type))
+
+    def _fetch(self, read: Read) -> str:
+        """A warp takes only a short run of each row that it crosses, but its block takes more."""
+        stream, width = read.place.stream, len(read.vars)
+        buffer, lvalue = self.nest.streams[stream].buffer, self._lvalue(read.place, width)
+        is_constant = buffer.is_alone and not buffer.is_written
+        is_whole = width * buffer.type.size == PACK_BYTES
+        if not (self.dialect.load_ahead and self.nest.crosses(stream) and is_constant and is_whole):
+            return lvalue
+        pack = self._pack(read.place, width)
+        name, body = f"at_load_ahead_{pack}", self.dialect.load_ahead.replace("$T", pack)
+        self.define(name, f"{pack} {name}(const {pack} *a)", body)
+        return f"{name}({lvalue.removeprefix('*')})"
 
     def _write(self, write: Write) -> None:
         type, width = self.nest.streams[write.place.stream].buffer.type, len(write.values)

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 from autotune import _core, ir
 from autotune.arrays import overlap
 from autotune.lower.integers import LITERAL, Form, Integers
-from autotune.lower.nest import PACK_BYTES, Buffer, Offset, Stream, evaluate, literal, offset_sum
+from autotune.lower.nest import (
+    PACK_BYTES,
+    SECTOR_BYTES,
+    Buffer,
+    Offset,
+    Stream,
+    evaluate,
+    literal,
+    offset_sum,
+)
 from autotune.lower.rewrite import names_in
 from autotune.lower.sites import Site
 
@@ -200,7 +209,7 @@ class Addresses:
         phase = 0
         if anchor:
             start = self._start(self.track_of[anchor]) + evaluate(self.offset(anchor), self.values)
-            phase = start % (PACK_BYTES // anchor.array.type.size)
+            phase = start % (SECTOR_BYTES // anchor.array.type.size)
         self.values["phase"] = phase
 
         aligned = {self.track_of[site] for site in packable}
@@ -222,9 +231,16 @@ class Addresses:
         return is_dense and sources.isdisjoint(self._call.scalars)
 
     def _start(self, number: int) -> int:
-        """The address of a stream at the first point, in elements."""
+        """The address of a stream at the first point, in elements and modulo a sector."""
+        return self.sector_phase(number) + self._moves[number][0]
+
+    def sector_phase(self, number: int) -> int:
+        """Where in a sector the element (0, ..., 0) of a stream's array lies."""
         view = self._arguments[self.tracks[number].array.position]
-        return int(view.offset // view.itemsize + self._moves[number][0])
+        address = view.offset
+        if view.place[0] == "cpu":  # staged, its span starts in an allocation's first pack
+            address -= view.span[0] - view.span[0] % PACK_BYTES
+        return int(address % SECTOR_BYTES // view.itemsize)
 
     def _buffer(self, array: ir.Array) -> Buffer:
         written = {site.array.position for site in self.track_of if site.writes}

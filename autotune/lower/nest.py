@@ -12,7 +12,8 @@ from typing import NamedTuple
 from autotune import ir
 from autotune.lower.rewrite import Body, times, total
 
-PACK_BYTES = 16
+PACK_BYTES = 16  # the widest access
+SECTOR_BYTES = 32  # the least that a GPU's memory moves
 
 # A number of elements, as sorted pairs of a stride parameter's name ("" for 1) and its factor.
 Offset = tuple[tuple[str, int], ...]
@@ -111,6 +112,12 @@ class Write(NamedTuple):
         return *self.values, *self.place.operands
 
 
+class Prefetch(NamedTuple):
+    """A hint, which reads nothing and cannot fault."""
+
+    place: Place
+
+
 class Atomic(NamedTuple):
     op: str
     """add, minimum or maximum."""
@@ -165,6 +172,8 @@ class Nest(NamedTuple):
     """One for each block, whose value is the variable that accumulates it."""
     has_aliases: bool
     """Whether an access may meet an earlier write of its iteration."""
+    divides_exactly: bool
+    """Whether a float division is correctly rounded."""
 
     def counter(self, axis: int) -> ir.Var:
         return ir.Var(f"c{axis}", self.index_type)
@@ -181,6 +190,11 @@ class Nest(NamedTuple):
 
     def pack_width(self, stream: int) -> int:
         return PACK_BYTES // self.streams[stream].buffer.type.size
+
+    def crosses(self, stream: int) -> bool:
+        """Whether a stream runs along axis 1 and across axis 0, as in a transposition."""
+        steps = self.streams[stream].steps
+        return self.ndim > 1 and bool(split(steps[0])[0]) and steps[1] in (literal(1), literal(-1))
 
     def residue(self, offset: Offset) -> int:
         return evaluate(offset, dict(self.residues))

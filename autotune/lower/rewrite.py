@@ -117,3 +117,12 @@ def compare(name: str, a: ir.Expr, b: ir.Expr | int) -> ir.Expr:
 
 def all_of(tests: list[ir.Expr]) -> ir.Expr:
     return reduce(lambda a, b: ir.Op("bitwise_and", (a, b), ir.BOOL), tests)
+
+
+def any_of(tests: list[ir.Expr]) -> ir.Expr:
+    return reduce(lambda a, b: ir.Op("bitwise_or", (a, b), ir.BOOL), tests)
+
+
+def low_bits(value: ir.Expr, modulus: int) -> ir.Expr:
+    """The remainder by a power of two."""
+    return ir.Op("bitwise_and", (value, ir.Const(modulus - 1, value.type)), value.type)

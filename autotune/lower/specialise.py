@@ -44,6 +44,7 @@ class Settings(NamedTuple):
     boundscheck: bool = True
     fastmath: bool = False
     has_float64: bool = True
+    has_exact_divide: bool = True
     on_host: bool = False
     """The host's registers are 64 bits wide, and its grid has no limits."""
 
@@ -110,6 +111,7 @@ class Specialised:
             body=without_dead_code(body),
             reductions=tuple(self._reductions.values()),
             has_aliases=bool(self.hazards.after_write),
+            divides_exactly=self._settings.has_exact_divide and not self._settings.fastmath,
         )
 
     @property

@@ -5,27 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from autotune import ir
-from autotune.lower.nest import Nest, Read, Write, literal, offset_sum, split
-from autotune.lower.tile import Tile
+from autotune.lower.nest import Nest, Read, Write, offset_sum, split
+from autotune.lower.tiling import Tile
 
 MOST_VARIANTS = 12
 _MOST_STATEMENTS = 1200  # in a tile: they cost compile time, and then registers
+_MANY_ACCESSES = 16  # a point that has more keeps the memory busy by itself
 _LONG_ROW = 1 << 14
 
 
 def crossing_width(nest: Nest) -> int:
-    """The pack width of a stream that runs along axis 1 and across axis 0; 0 if none does."""
-    return max(
-        (
-            nest.pack_width(number)
-            for number, stream in enumerate(nest.streams)
-            if nest.ndim > 1 and split(stream.steps[0])[0] and stream.steps[1] in _UNIT_STEPS
-        ),
-        default=0,
-    )
-
-
-_UNIT_STEPS = (literal(1), literal(-1))
+    """The pack width of a stream that crosses the threads; 0 if none does."""
+    return max(map(nest.pack_width, filter(nest.crosses, range(len(nest.streams)))), default=0)
 
 
 def tiles(nest: Nest, extents: Sequence[int]) -> list[Tile]:
@@ -50,21 +41,21 @@ def _wishes(nest: Nest, room: Sequence[int]) -> Iterator[Tile]:
     wide = max(map(nest.pack_width, strided), default=1)
     half = max(wide // 2, 1)
     if across := crossing_width(nest):
-        for x, y in ((1, 1), (1, 2), (2, 1), (2, 2)):
-            yield Tile(x * wide, y * across)
-        yield from (Tile(wide, across, 2), Tile(1, 2 * across), Tile(half, 2 * across), Tile(wide))
+        for x, y in ((wide, 2 * across), (wide, across), (wide, 1), (half, 2 * across)):
+            yield Tile(x, y)
+        yield from (Tile(wide, 4 * across), Tile(1, 2 * across), Tile(wide, across, 2))
+    elif len(accesses) > _MANY_ACCESSES and not _reuses(nest, accesses):
+        yield from (Tile(), Tile(half), Tile(wide))
     elif _reuses(nest, accesses):
-        shapes = [(1, 4), (2, 2), (1, 2), (2, 4), (1, 8), (4, 1), (2, 1), (1, 1)]
+        shapes = [(2, 2), (1, 4), (1, 2), (2, 4), (4, 2), (4, 1), (2, 1), (1, 1)]
         if room[2] == 1:
             shapes = [(4, 1), (2, 1), (8, 1), (1, 1)]
         yield from (Tile(wide, y, z) for y, z in shapes)
-        for x, points in ((2 * wide if wide < 4 else half, 4), (1, 8), (1, 4)):
+        for x, points in ((half, 4), (1, 4)):
             yield Tile(x, points, 1) if room[2] == 1 else Tile(x, 1, points)
     else:
         few_loads = sum(isinstance(each, Read) for each in accesses) < 2
         counts = (8, 4, 2, 1) if nest.reductions else (2, 1, 4) if few_loads else (1, 2, 4)
-        if len(accesses) > 16:
-            yield Tile()
         for x, count in (
             *((wide, count) for count in counts),
             (half, 1),

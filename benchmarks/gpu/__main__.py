@@ -22,7 +22,6 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="where to save the figures, for the chart")
     arguments = parser.parse_args()
 
-    torch.set_default_device("cuda")
     results = {"device": torch.cuda.get_device_name()}
     print(results["device"])
     with tempfile.TemporaryDirectory(prefix="autotune-benchmarks-") as scratch:

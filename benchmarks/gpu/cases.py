@@ -42,9 +42,9 @@ def array(shape: Sequence[int], order: Sequence[int] = (), dtype: Any = torch.fl
     order = order or range(len(shape))
     stored = [shape[axis] for axis in order]
     if dtype.is_floating_point:
-        values = torch.rand(stored, dtype=dtype) + 0.5
+        values = torch.rand(stored, dtype=dtype, device="cuda") + 0.5
     else:
-        values = torch.randint(-60, 60, stored, dtype=dtype)
+        values = torch.randint(-60, 60, stored, dtype=dtype, device="cuda")
     return values.permute([list(order).index(axis) for axis in range(len(shape))])
 
 
@@ -180,7 +180,7 @@ def cases(n: int = 512) -> Iterator[Case]:
         "sum of squares",
         0.90,
         kernels.sum_of_squares,
-        lambda: [array(cube), torch.zeros(1)],
+        lambda: [array(cube), torch.zeros(1, device="cuda")],
         lambda x, result: ([result], [x]),
         lambda x: [x * x],
         is_reduction=True,

@@ -92,10 +92,8 @@ def main():
 
     from benchmarks.gpu import bandwidth, cases
 
-    torch.set_default_device("cuda")
     case = next(cases.cases(SIZE))
     arguments = case.allocate()
-    torch.set_default_device(None)
     call, launch = TOOLS[sys.argv[1]](case, *arguments)
     torch.cuda.synchronize()
     began = time.perf_counter()

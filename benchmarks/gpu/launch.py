@@ -116,7 +116,7 @@ def _peers(folder: Path, tensors: list[Any], arrays: list[Any]) -> dict[str, Bat
 
 
 def run(arguments: argparse.Namespace) -> dict[str, float]:
-    x, y, out = tensors = [torch.rand(SIZE) for _ in range(3)]
+    x, y, out = tensors = [torch.rand(SIZE, device="cuda") for _ in range(3)]
     arrays = [cupy.asarray(each) for each in tensors]
     same, changing = [2.0] * CALLS, [2.0 + call for call in reversed(range(CALLS))]
     batches = {

@@ -47,7 +47,7 @@ def side_by_side(contenders: Mapping[Name, Sequence[Launch]]) -> dict[Name, floa
 def copies(moved_bytes: int, sets: int = 1) -> list[Launch]:
     """Device-to-device copies (cudaMemcpyAsync) that read plus write this many bytes."""
     size = moved_bytes // 1024 * 128
-    pairs = [(torch.empty(size), torch.rand(size)) for _ in range(sets)]
+    pairs = [[torch.rand(size, device="cuda") for _ in range(2)] for _ in range(sets)]
     return [lambda to=to, source=source: to.copy_(source) for to, source in pairs]
 
 

@@ -36,9 +36,9 @@ static void add_fitted(at_blocks *found, const int64_t room[3], int64_t size, in
 
 void at_gpu_blocks(const int64_t threads[3], const at_limits *limits, bool crossed,
                    at_blocks *found) {
-    static const int64_t sizes[] = {128, 256, 512, 64, 1024};
-    static const int64_t wide[] = {32, 128, 64, 1024};
-    static const int64_t narrow[] = {8, 16, 4, 32};
+    static const int64_t sizes[] = {256, 128, 512, 64, 1024};
+    static const int64_t wide[] = {32, 128, 64, 16, 1024};
+    static const int64_t narrow[] = {16, 8, 4, 32, 64};
     int64_t room[3];
     round_up(threads, room);
     for (int axis = 0; axis < 3; axis++)
@@ -53,9 +53,10 @@ void at_gpu_blocks(const int64_t threads[3], const at_limits *limits, bool cross
             size /= 2;
         for (size_t width = 0; width < COUNT(wide); width++) {
             int64_t x = crossed ? narrow[width] : wide[width];
-            add_fitted(found, room, size, x, size);
+            /* Neighbours along both y and z can share loads; then all in one plane. */
             if (!crossed && x < size)
                 add_fitted(found, room, size, x, size / x >= 8 ? 4 : size / x / 2);
+            add_fitted(found, room, size, x, size);
         }
     }
 }

@@ -1,0 +1,88 @@
+"""A loop's launch for given sizes: its grid, and the values of its kernel's parameters."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from autotune import _core
+from autotune.lower.nest import evaluate
+from autotune.lower.specialise import Specialised
+from autotune.lower.thread import Thread
+from autotune.problem import Spans
+from autotune.steps import Triple
+
+ANY_BLOCK = (0, 0, 0)  # the OpenCL runtime's own choice
+
+
+class Region(NamedTuple):
+    """The points to run, and the bytes of each argument that may be touched."""
+
+    extents: tuple[int, ...]
+    spans: Spans
+
+    @classmethod
+    def whole(cls, loop: Specialised) -> Region:
+        return cls(
+            loop.axes.extents, tuple(getattr(each, "span", (0, 0)) for each in loop.arguments)
+        )
+
+    @classmethod
+    def slab(cls, loop: Specialised, share: float) -> Region | None:
+        """The first part of the slowest axis; None if the host cannot tell what that touches."""
+        addresses, nest = loop.addresses, loop.nest
+        is_affine = not any(None in track.forms for track in addresses.tracks)
+        if not is_affine or any(site.unsafe_axes for site in loop.sites):
+            return None
+        *faster, slowest = loop.axes.extents
+        extents = (*faster, max(1, int(slowest * share)))
+        ends: dict[int, list[int]] = {}
+        for site in loop.sites:
+            stream = addresses.track_of[site]
+            start = evaluate((*addresses.offset(site), (nest.origin(stream).name, 1)), loop.values)
+            steps = (evaluate(step, loop.values) for step in nest.streams[stream].steps)
+            reach = [step * (extent - 1) for step, extent in zip(steps, extents, strict=True)]
+            low, high = sum(min(each, 0) for each in reach), sum(max(each, 0) for each in reach)
+            ends.setdefault(site.array.position, []).extend((start + low, start + high + 1))
+        spans = [(0, 0)] * len(loop.arguments)
+        for position, indices in ends.items():
+            view = loop.arguments[position]
+            first, stop = (view.offset + view.itemsize * end(indices) for end in (min, max))
+            spans[position] = (first, stop)
+        return cls(extents, tuple(spans))
+
+
+class Launch(NamedTuple):
+    grid: Triple
+    block: Triple | None
+    shared: int
+    values: dict[str, Any]
+
+
+def plan_launch(loop: Specialised, region: Region, thread: Thread, block: Triple) -> Launch:
+    nest, tile = loop.nest, thread.tile
+    values: dict[str, Any] = dict(loop.values)
+    counts = thread.tiling.counts(region.extents, values)
+    grid = threads = _core.cover(counts, (1, 1, 1))[0]
+    if block != ANY_BLOCK:
+        grid = _core.cover(counts, (block[0] * tile.repeat, *block[1:]))[0]
+    gap = values["gap"] = block[0] * tile.x
+    values |= {f"gap{name}": gap * values[name] for name in loop.addresses.values}
+    values |= {f"n{axis}": extent for axis, extent in enumerate(region.extents)}
+    values |= {f"threads{axis}": count for axis, count in enumerate(threads)}
+
+    divisors = {f"along{axis}": count for axis, count in enumerate(counts)}
+    for name, divisor in (divisors | {"blocks0": grid[0], "blocks1": grid[1]}).items():
+        magic, shift = _core.reciprocal(max(divisor, 1), 8 * nest.index_type.size)
+        values |= {name: divisor, f"{name}magic": magic, f"{name}shift": shift}
+    for stream, offsets in thread.fenced.items():
+        position = nest.streams[stream].buffer.position
+        view, reach = loop.arguments[position], [evaluate(each, values) for each in offsets]
+        first, stop = ((end - view.offset) // view.itemsize for end in region.spans[position])
+        values |= {f"low{stream}": first - min(reach), f"high{stream}": stop - 1 - max(reach)}
+    shared = 0
+    if stage := thread.stage:
+        shared = math.prod(block) * stage.thread_bytes
+        values["stagephase"] = loop.addresses.sector_phase(stage.stream)
+    grid = (math.prod(grid), 1, 1) if nest.is_linear else grid
+    return Launch(grid, None if block == ANY_BLOCK else block, shared, values)
