@@ -166,6 +166,8 @@ def _from_interface(
 
 def _from_cuda_interface(interface: dict[str, Any], owner: Any) -> View:
     _refuse_mask(interface)
+    if getattr(owner, "__cuda_ndarray__", False):  # Numba calls a broadcast view contiguous
+        interface = interface | {"strides": owner.strides}
     address = interface["data"][0]
     place = (
         "cuda",

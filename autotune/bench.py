@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from autotune import _core
+from autotune import _core, devices
 from autotune.builder import make_recipe
 from autotune.errors import DeviceError
 from autotune.problem import Spans
@@ -23,6 +23,7 @@ Phase = Literal["first", "probe", "timing"]
 """Of a trial: a first run, for which a driver may still compile; one on altered inputs; samples."""
 Watch = Callable[[Phase], AbstractContextManager[object]]
 
+_HOST_SHARE = 0.8  # of its free memory, for scratch
 _RACE_ROUNDS = 5
 _RACE_US = 150e3  # a race of slow candidates has fewer rounds
 
@@ -75,6 +76,8 @@ class Bench:
             if isinstance(view, _core.View) and view.place[0] != device.platform:
                 chosen |= 1 << position
         with self._clock:
+            if device.is_cpu:
+                _check_host_room(scene, chosen)
             self.mirror = _core.Mirror(
                 device, scene.arguments, chosen, spans=scene.spans, after=scene.stream
             )
@@ -182,6 +185,17 @@ class Bench:
         except DeviceError:
             return False
         return True
+
+
+def _check_host_room(scene: Scene, chosen: int) -> None:
+    spans = {
+        scene.spans[position] if scene.spans else view.span
+        for position, view in enumerate(scene.arguments)
+        if isinstance(view, _core.View) and chosen >> position & 1
+    }
+    wanted, free = sum(stop - start for start, stop in spans), devices.free_host_bytes()
+    if wanted > _HOST_SHARE * free:
+        raise MemoryError(f"scratch copies take {wanted} bytes, and the host has {free} free")
 
 
 def _load(device: _core.Device, binary: Binary) -> _core.Program:

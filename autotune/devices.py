@@ -6,6 +6,8 @@ import functools
 import os
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from autotune import _core
@@ -54,12 +56,14 @@ class Target(NamedTuple):
 _CUDA_LIMITS = Limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535), 48 * 1024)
 _targets: dict[Place, Target] = {}
 _adopted: dict[tuple[int, int], Place] = {}
+_inherited: set[Place] = set()  # opened before a fork
 _lock = threading.RLock()
 
 
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
+    _inherited.update(_targets)
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -99,8 +103,9 @@ def adopt_opencl(context: int, handle: int) -> Place:
 
 
 def opened() -> list[Device]:
+    """Those that may have work of this process queued."""
     with _lock:
-        return [target.device for target in _targets.values()]
+        return [target.device for place, target in _targets.items() if place not in _inherited]
 
 
 def choose(arguments: Mapping[str, Any], option: str | None, platform: str | None = None) -> Target:
@@ -168,6 +173,23 @@ def _target_of(device: Device) -> Target:
         device.has_exact_divide,
         device,
     )
+
+
+def free_host_bytes() -> int:
+    """What Linux can give without swapping. Asked for more, it would agree, and then kill us."""
+    free = 1024 * _number_in("/proc/meminfo", "MemAvailable:")
+    with suppress(OSError, ValueError):  # there may be no limit on our control group
+        name = Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()
+        group = Path("/sys/fs/cgroup", name)
+        for each in (group, *group.parents[: len(Path(name).parts)]):
+            if (limit := (each / "memory.max").read_text().strip()) != "max":
+                free = min(free, int(limit) - _number_in(each / "memory.stat", "anon"))
+    return free
+
+
+def _number_in(path: str | Path, label: str) -> int:
+    words = Path(path).read_text().split()
+    return int(words[words.index(label) + 1])
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterable
 
@@ -12,6 +13,8 @@ _messages = ["a subscript was out of bounds"]  # by code; zero is no fault
 _first_codes: dict[tuple[str, ...], int] = {}
 _words: list[memoryview] = []
 _lock = threading.Lock()
+
+os.register_at_fork(after_in_child=_words.clear)  # their pages stay with the parent
 
 
 def register(messages: Iterable[str]) -> int:

@@ -52,7 +52,8 @@ class _Family:
     """What a kernel shares with those that with_options makes from it."""
 
     def __init__(self) -> None:
-        self.members: weakref.WeakSet[Kernel] = weakref.WeakSet()
+        # By id. Unlike a WeakSet, it can be listed while another thread adds to it.
+        self.members: weakref.WeakValueDictionary[int, Kernel] = weakref.WeakValueDictionary()
         self.variants: dict[str, Any] = {}
         self.reports: dict[tuple[object, ...], Report] = {}
         self.fault_words: dict[_core.Device, memoryview | None] = {}
@@ -78,7 +79,7 @@ class Kernel(_core.Launcher):
         self.__signature__ = signature
         self._settings = settings
         self._family = _Family()
-        self._family.members.add(self)
+        self._family.members[id(self)] = self
 
     def with_options(self, **options: Any) -> Self:
         """This kernel with other options, which beat the decorator's."""
@@ -91,7 +92,7 @@ class Kernel(_core.Launcher):
             variant = variants[key] = type(self).__new__(type(self))
             Kernel.__init__(variant, self.__name__, self.__signature__, settings)
             vars(variant).update(vars(self), _settings=settings)
-            self._family.members.add(variant)
+            self._family.members[id(variant)] = variant
         return variant
 
     def explain(self, /, *args: Any, **kwargs: Any) -> list[Plan]:
@@ -207,8 +208,9 @@ class Kernel(_core.Launcher):
         tuner = session.tuner
         launches = tuner.launches(session.call.problems, anew=anew)
         if tuner.has_searched:  # a recipe made without the new winner must not mask it
-            for member in list(self._family.members):
-                member._forget()
+            for member in self._family.members.valuerefs():
+                if kernel := member():
+                    kernel._forget()
         if not tuner.records:
             return launches, None
         report = Report.merge(record.report for record in tuner.records)

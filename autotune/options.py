@@ -6,6 +6,7 @@ import math
 import operator
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -14,6 +15,7 @@ from autotune import _core
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+    from types import FrameType
 
 Settings = dict[str, Any]
 
@@ -46,7 +48,9 @@ class Options(NamedTuple):
 
 def resolve(own: Settings) -> Options:
     """The options of a call in this thread, given the kernel's own."""
-    return Options(**_from_environment() | _merged(_process) | _merged(_thread.layers) | own)
+    configured = _merged(_process + _thread.layers)
+    still_set = {name: value for name, value in configured.items() if value is not None}
+    return Options(**_from_environment() | still_set | own)
 
 
 def check(given: Mapping[str, Any]) -> Settings:
@@ -70,14 +74,17 @@ class configure:
 
     def __init__(self, **options: Any) -> None:
         self._layer = dict.fromkeys(options) | check(options)
-        with _lock:
-            _process.append(self._layer)
-            _publish(_process)
+        # Otherwise other threads would have the options for the moment until __enter__.
+        if not _opens_with_block(sys._getframe(1)):
+            with _lock:
+                _process.append(self._layer)
+                _publish(_process)
 
     def __enter__(self) -> Self:
         with _lock:
-            _process[:] = [layer for layer in _process if layer is not self._layer]
-            _publish(_process)
+            if any(layer is self._layer for layer in _process):
+                _process[:] = [layer for layer in _process if layer is not self._layer]
+                _publish(_process)
         _thread.layers.append(self._layer)
         _publish(_thread.layers)
         return self
@@ -103,8 +110,7 @@ _lock = threading.Lock()
 
 
 def _merged(layers: list[Settings]) -> Settings:
-    merged = {name: value for layer in tuple(layers) for name, value in layer.items()}
-    return {name: value for name, value in merged.items() if value is not None}
+    return {name: value for layer in layers for name, value in layer.items()}
 
 
 def _publish(layers: list[Settings]) -> None:
@@ -114,6 +120,16 @@ def _publish(layers: list[Settings]) -> None:
     settings = _merged(layers)
     token = hash(fingerprint(settings)) if settings else 0
     _core.set_options_token(token, layers is not _process)
+
+
+def _opens_with_block(caller: FrameType) -> bool:
+    """Whether the call under way in this frame is the subject of a `with` statement."""
+    from opcode import opname
+
+    codes = caller.f_code.co_code[caller.f_lasti + 2 :: 2]
+    following = (opname[code] for code in codes if opname[code] != "CACHE")
+    first, second = next(following, None), next(following, None)
+    return first == "BEFORE_WITH" or (first, second) == ("COPY", "LOAD_SPECIAL")  # from 3.14
 
 
 def fingerprint(settings: Settings) -> str:

@@ -8,6 +8,7 @@
 #include "error.h"
 
 /* For lists of X(result, name, parameters): a pointer to each function, and its symbol. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): these are parts of a declaration */
 #define AT_FUNCTION_POINTER(result, name, parameters) result(*name) parameters;
 #define AT_FUNCTION_NAME(result, name, parameters) #name,
 

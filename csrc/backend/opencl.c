@@ -137,7 +137,7 @@ static bool elapsed(const kernel_events *events, double *nanoseconds, at_error *
 static bool time_work(const at_device *device, const at_work *work, int count, double samples[],
                       at_error *error) {
     void *queue = device->stream;
-    kernel_events events[AT_MAX_SAMPLES] = {{NULL}};
+    kernel_events events[AT_MAX_SAMPLES] = {{0}};
     bool done = true;
     for (int at = 0; done && at < count; at++) {
         done = at_work_reset(work, queue, error);

@@ -229,7 +229,7 @@ static PyMethodDef functions[] = {
     {"read", read_object, METH_VARARGS, NULL},
     {"know_cupy", know_cupy, METH_VARARGS, NULL},
     {"know_torch", know_torch, METH_VARARGS, NULL},
-    {NULL},
+    {0},
 };
 
 int at_add_arrays(PyObject *module) {

@@ -77,7 +77,7 @@ static PyObject *load_nvrtc(PyObject *module, PyObject *args) {
 static PyMethodDef functions[] = {
     {"compile", compile, METH_VARARGS, NULL},
     {"load_nvrtc", load_nvrtc, METH_VARARGS, NULL},
-    {NULL},
+    {0},
 };
 
 int at_add_compilers(PyObject *module) {

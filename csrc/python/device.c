@@ -105,13 +105,13 @@ static PyObject *limits_of(const at_limits *limits) {
 FIELDS(GETTER)
 
 #define ENTRY(name, value) {#name, get_##name, NULL, NULL, NULL},
-static PyGetSetDef fields[] = {FIELDS(ENTRY){NULL}};
+static PyGetSetDef fields[] = {FIELDS(ENTRY){0}};
 
 static PyMethodDef methods[] = {
     {"capturing", capturing, METH_O, NULL},
     {"synchronize", synchronize, METH_NOARGS, NULL},
     {"fault_word", fault_word, METH_NOARGS, NULL},
-    {NULL},
+    {0},
 };
 
 PyTypeObject at_device_type = {
@@ -160,7 +160,7 @@ static PyMethodDef functions[] = {
     {"count_devices", count_devices, METH_VARARGS, NULL},
     {"cuda_version", cuda_version, METH_NOARGS, NULL},
     {"cuda_locate", cuda_locate, METH_VARARGS, NULL},
-    {NULL},
+    {0},
 };
 
 int at_add_device(PyObject *module) {

@@ -19,6 +19,7 @@ typedef struct {
 /* What at.configure has set: equal tokens stand for equal options. */
 static int64_t process_options;
 static _Thread_local int64_t thread_options;
+static uint64_t process_changes;
 
 static PyObject *find_keyword(PyObject *name, PyObject *const values[], PyObject *keywords) {
     for (Py_ssize_t at = 0; keywords && at < PyTuple_GET_SIZE(keywords); at++) {
@@ -81,13 +82,15 @@ static PyObject *prepare(launcher *self, PyObject *const bound[], const at_argum
         return NULL;
     for (int at = 0; at < count; at++)
         PyTuple_SET_ITEM(values, at, Py_NewRef(bound[at]));
+    uint64_t changes = process_changes;
     int64_t options[AT_OPTION_WORDS];
     memcpy(options, key->words, sizeof options); /* as they were when planning began */
     PyObject *answer = PyObject_CallMethod((PyObject *)self, "_prepare", "(N)", values);
     PyObject *recipe = NULL;
     unsigned long long deciding = 0;
     bool done = answer && PyArg_ParseTuple(answer, "O!K", &at_recipe_type, &recipe, &deciding);
-    if (done) {
+    /* If another thread has set options meanwhile, nobody knows which the recipe was made with. */
+    if (done && changes == process_changes) {
         self->deciding |= deciding;
         at_key_build(key, options, arguments, count, self->deciding);
         done = at_table_put(&self->table, key, recipe);
@@ -217,7 +220,7 @@ static PyObject *forget(PyObject *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {{"_forget", forget, METH_NOARGS, NULL}, {NULL}};
+static PyMethodDef methods[] = {{"_forget", forget, METH_NOARGS, NULL}, {0}};
 
 static PyTypeObject launcher_type = {
     .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "autotune._core.Launcher",
@@ -241,12 +244,13 @@ static PyObject *set_options_token(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "Lp", &token, &for_thread))
         return NULL;
     *(for_thread ? &thread_options : &process_options) = token;
+    process_changes += !for_thread;
     Py_RETURN_NONE;
 }
 
 static PyMethodDef functions[] = {
     {"set_options_token", set_options_token, METH_VARARGS, NULL},
-    {NULL},
+    {0},
 };
 
 int at_add_launcher(PyObject *module) {

@@ -161,7 +161,7 @@ static PyMethodDef functions[] = {
     {"gpu_blocks", gpu_blocks, METH_VARARGS, NULL},
     {"cpu_blocks", cpu_blocks, METH_VARARGS, NULL},
     {"check_geometry", check_geometry, METH_VARARGS, NULL},
-    {NULL},
+    {0},
 };
 
 int at_add_layout(PyObject *module) {

@@ -250,10 +250,10 @@ static PyMethodDef methods[] = {
     {"reset", reset, METH_VARARGS, NULL},       {"run", run, METH_VARARGS, NULL},
     {"measure", measure, METH_VARARGS, NULL},   {"sample", sample, METH_VARARGS, NULL},
     {"download", download, METH_VARARGS, NULL}, {"upload", upload, METH_VARARGS, NULL},
-    {"close", close_method, METH_NOARGS, NULL}, {NULL},
+    {"close", close_method, METH_NOARGS, NULL}, {0},
 };
 
-static PyGetSetDef fields[] = {{"arguments", get_arguments, NULL, NULL, NULL}, {NULL}};
+static PyGetSetDef fields[] = {{"arguments", get_arguments, NULL, NULL, NULL}, {0}};
 
 static PyTypeObject mirror_type = {
     .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "autotune._core.Mirror",

@@ -49,7 +49,7 @@ static PyGetSetDef fields[] = {
     {"registers", get_registers, NULL, NULL, NULL},
     {"max_threads", get_max_threads, NULL, NULL, NULL},
     {"required_block", get_required_block, NULL, NULL, NULL},
-    {NULL},
+    {0},
 };
 
 PyTypeObject at_program_type = {

@@ -117,12 +117,12 @@ static PyObject *order_of(const at_view *view) {
 FIELDS(GETTER)
 
 #define ENTRY(name, value) {#name, get_##name, NULL, NULL, NULL},
-static PyGetSetDef fields[] = {FIELDS(ENTRY){NULL}};
+static PyGetSetDef fields[] = {FIELDS(ENTRY){0}};
 
 static PyMethodDef methods[] = {
     {"from_capsule", from_capsule, METH_O | METH_CLASS, NULL},
     {"borrowed", borrowed, METH_NOARGS, NULL},
-    {NULL},
+    {0},
 };
 
 PyTypeObject at_view_type = {
