@@ -13,24 +13,32 @@ from autotune.raw import Launch, cuda, opencl
 
 if _TYPE_CHECKING:
     from autotune.faults import synchronize
+    from autotune.history import reports
     from autotune.loops import from_pystencils, kernel, stencil
+    from autotune.measure import Benchmark, benchmark
+    from autotune.orders import compare_layouts
     from autotune.plan import Plan
     from autotune.report import Report, Trial
     from autotune.searching import search
 
 # Each of these is imported on first use, so that `import autotune` stays cheap.
 _HOMES = {
+    "Benchmark": "measure",
     "Plan": "plan",
     "Report": "report",
     "Trial": "report",
+    "benchmark": "measure",
+    "compare_layouts": "orders",
     "from_pystencils": "loops",
     "kernel": "loops",
+    "reports": "history",
     "search": "searching",
     "stencil": "loops",
     "synchronize": "faults",
 }
 
 __all__ = [
+    "Benchmark",
     "CompileError",
     "DeviceError",
     "Error",
@@ -43,6 +51,8 @@ __all__ = [
     "TuningError",
     "atomic_max",
     "atomic_min",
+    "benchmark",
+    "compare_layouts",
     "configure",
     "cuda",
     "from_pystencils",
@@ -53,6 +63,7 @@ __all__ = [
     "local",
     "opencl",
     "permute_block",
+    "reports",
     "search",
     "stats",
     "stencil",

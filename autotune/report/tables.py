@@ -15,7 +15,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 @dataclass(frozen=True, repr=False)
 class Table:
-    """A header and rows, under an optional title and above optional notes.
+    """A header and rows, under an optional title and lead, and above optional notes.
 
     Cells are shown by `str`, and None as a dash. A column of numbers, with or without units, is
     aligned to the right. The HTML sets no colours, so it follows the notebook's theme.
@@ -25,6 +25,7 @@ class Table:
     rows: Sequence[Sequence[object]]
     title: str = ""
     notes: Sequence[str] = ()
+    lead: str = ""
 
     def text(self) -> str:
         """The table as lines of aligned text."""
@@ -37,8 +38,8 @@ class Table:
             ).rstrip()
             for row in cells
         ]
-        title = [self.title] if self.title else []
-        return printable("\n".join([*title, *lines, *self.notes]))
+        heading = filter(None, [self.title, self.lead])
+        return printable("\n".join([*heading, *lines, *self.notes]))
 
     def html(self) -> str:
         """The table as HTML, with all its text escaped."""
@@ -52,6 +53,7 @@ class Table:
             return f"<tr>{''.join(cells)}</tr>"
 
         title = element("b", self.title) if self.title else ""
+        title += f"<br>{escape(self.lead)}" if self.lead else ""
         body = "".join(line("td", row) for row in rows)
         notes = "".join(element("p", note) for note in self.notes)
         # The classes keep MathJax from reading a pair of dollar signs as a formula.

@@ -1,0 +1,172 @@
+"""`benchmark`: how near a call comes to the device's bandwidth."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import reduce
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from autotune import arrays
+from autotune.bench import Bench, Scene
+from autotune.errors import TuningError
+from autotune.kernels import Kernel, Session
+from autotune.language import grid
+from autotune.loops import kernel as loop_kernel
+from autotune.options import Options, resolve
+from autotune.problem import Traffic
+from autotune.report.tables import Table, number, percent
+
+_SECONDS = 0.1
+_LEAST_COPIED, _MOST_COPIED = 2**22, 2**30  # bytes read plus written
+
+COLUMNS = ("time (us)", "of peak", "GB/s", "reads + writes", "repetitions")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Benchmark:
+    """The speed of one call of a kernel."""
+
+    kernel: str
+    device: str
+    arguments: tuple[str, ...]
+    """One description each, such as "src: float32[512, 512, 512] C"."""
+    time_us: float
+    """The median time of a call on the device."""
+    bytes: int
+    """Of the distinct elements that each launch reads, plus those that it writes."""
+    reads_writes: float | None
+    """Such elements for each point of the largest loop; None for a raw kernel."""
+    reps: int
+    """How many calls were timed."""
+    peak_gbps: float
+    is_peak_rated: bool
+    """If not, the peak is that of a measured copy."""
+    fits_cache: bool
+    """Whether the data fitted in the last cache, which can beat the memory's bandwidth."""
+    order: tuple[int, ...] | None = None
+    """From `compare_layouts`: the axes, fastest first."""
+
+    @property
+    def gbps(self) -> float:
+        """The bytes over the time, in 10⁹ a second."""
+        return self.bytes / self.time_us / 1e3 if self.time_us else 0.0
+
+    @property
+    def percent_of_peak(self) -> float:
+        """The bandwidth as a share of `peak_gbps`, where 100 is all of it."""
+        return 100 * self.gbps / self.peak_gbps
+
+    def _cells(self) -> list[object]:
+        share = percent(self.gbps, self.peak_gbps)
+        return [
+            number(self.time_us),
+            share,
+            number(self.gbps),
+            number(self.reads_writes),
+            self.reps,
+        ]
+
+    def _title(self) -> str:
+        return f"{self.kernel}({', '.join(self.arguments)})"
+
+    def _conditions(self) -> str:
+        origin = "rated" if self.is_peak_rated else "of a measured copy"
+        fits = "fits in cache" if self.fits_cache else "does not fit in cache"
+        return (
+            f"On {self.device}, peak {number(self.peak_gbps, 'GB/s')} ({origin}). "
+            f"A call moves {number(self.bytes / 1e6, 'MB')}; the data {fits}."
+        )
+
+    def _table(self) -> Table:
+        return Table(COLUMNS, [self._cells()], self._title(), lead=self._conditions())
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+
+def benchmark(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Benchmark:
+    """Time a call on its device, after tuning it as the call would. No argument changes.
+
+    Launch latency, and the copying of NumPy arrays to a GPU, stay out of the time.
+    """
+    return measure(kernel, open_call(kernel, args, kwargs))
+
+
+def open_call(kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]) -> Session:
+    """Checks a call that is to be timed."""
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"argument 'kernel': expected a kernel, got {type(kernel).__name__}")
+    session = kernel._open(kernel._bind(*args, **kwargs), resolve(kernel._settings))
+    if session.while_capturing:
+        raise TuningError(f"{kernel.__name__} cannot be timed while a CUDA graph is captured")
+    if not session.call.problems:
+        raise ValueError(f"{kernel.__name__} launches nothing for these arguments")
+    return session
+
+
+def measure(kernel: Kernel, session: Session, peak_gbps: float | None = None) -> Benchmark:
+    """`peak_gbps` saves measuring it again."""
+    target = session.builder.target
+    time_us, reps = _time(kernel, session)
+    traffic = _traffic(session)
+    largest = max(traffic, key=lambda each: each.bytes or 0)
+    most, moved = largest.bytes or 0, sum(each.bytes or 0 for each in traffic)
+    return Benchmark(
+        kernel=kernel.__name__,
+        device=target.model,
+        arguments=tuple(arrays.summary(*pair) for pair in session.arguments.items()),
+        time_us=time_us,
+        bytes=moved,
+        reads_writes=largest.reads_writes and largest.reads_writes * moved / most,
+        reps=reps,
+        peak_gbps=peak_gbps or target.device.peak_gbps or _copy_gbps(session, most),
+        is_peak_rated=bool(target.device.peak_gbps),
+        fits_cache=most <= target.device.cache_bytes,
+    )
+
+
+@loop_kernel
+def copy(src: Any, dst: Any) -> None:
+    for p in grid(dst):
+        dst[p] = src[p]
+
+
+def open_copy(src: Any, dst: Any, beside: Session) -> Session:
+    """A copy on the device of another call, which none of the user's options affect."""
+    device = beside.builder.target.device
+    place = f"{device.platform}:{device.index}"
+    options = Options(tune=False, device=place, cache_dir=beside.options.cache_dir)
+    return copy._open((src, dst), options)
+
+
+def _time(kernel: Kernel, session: Session) -> tuple[float, int]:
+    """The median time of a call, and the number of calls behind it."""
+    launches = kernel._settle(session)[0]
+    written = reduce(operator.or_, (launch.step.writes for launch in launches))
+    scene = Scene(tuple(session.arguments.values()), written, stream=session.options.stream)
+    with closing(Bench(session.builder.target.device, scene)) as bench:
+        samples, repeats = bench.time(launches, _SECONDS)
+    return median(samples), len(samples) * repeats
+
+
+def _traffic(session: Session) -> list[Traffic]:
+    problems = session.call.problems
+    distinct = {id(each): each for each in problems}
+    known = {key: each.traffic(session.tuner.guess(each).config) for key, each in distinct.items()}
+    return [known[id(each)] for each in problems]
+
+
+def _copy_gbps(session: Session, moved: int) -> float:
+    """The bandwidth of a copy of about as many bytes, and so from the same level of memory."""
+    src = np.ones(min(max(moved, _LEAST_COPIED), _MOST_COPIED) // 8, np.float32)
+    time_us, _ = _time(copy, open_copy(src, np.empty_like(src), session))
+    return 2 * src.nbytes / time_us / 1e3
