@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -74,7 +75,7 @@ class LoopProblem(Problem):
     def _check_device(self) -> None:
         nest, target = self._nest, self._target
         lacks = None
-        if not target.has_float64 and ("float64" in repr(nest) or "complex128" in repr(nest)):
+        if not target.has_float64 and re.search("'(float64|complex128)'", repr(nest)):
             lacks = "float64 (cl_khr_fp64)"
         elif not target.has_atomics64:
             atomics = [

@@ -177,6 +177,8 @@ class Expressions:
                     return str(8 * type.size)
                 case "infinity":
                     return self.dialect.infinity
+                case "fused":
+                    return self.dialect.fused(part_of(type))
                 case "at_make":
                     return self._maker(type)
                 case _ if name.startswith("at_"):

@@ -141,17 +141,24 @@ HELPERS = _by_kind(
         "conjugate": {"c": "return $at_make(a.re, -a.im);"},
         "add": {"c": "return $at_make(a.re + b.re, a.im + b.im);"},
         "subtract": {"c": "return $at_make(a.re - b.re, a.im - b.im);"},
-        "multiply": {"c": "return $at_make(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);"},
+        # Fused here, because GCC 12 fuses such pairs when it vectorises, whatever it is told.
+        "multiply": {
+            "c": """
+                $R re = $fused(a.re, b.re, -(a.im * b.im)), im = $fused(a.re, b.im, a.im * b.re);
+                return $at_make(re, im);""",
+        },
         # Smith's method, which does not overflow where the result does not.
         "divide": {
             "c": """
                 if (b.re == 0 && b.im == 0) return $at_make(a.re / $fabs(b.re), a.im / $fabs(b.re));
                 if ($fabs(b.re) >= $fabs(b.im)) {
-                    $R ratio = b.im / b.re, scale = b.re + b.im * ratio;
-                    return $at_make((a.re + a.im * ratio) / scale, (a.im - a.re * ratio) / scale);
+                    $R ratio = b.im / b.re, scale = $fused(b.im, ratio, b.re);
+                    $R re = $fused(a.im, ratio, a.re), im = $fused(-a.re, ratio, a.im);
+                    return $at_make(re / scale, im / scale);
                 }
-                $R ratio = b.re / b.im, scale = b.im + b.re * ratio;
-                return $at_make((a.re * ratio + a.im) / scale, (a.im * ratio - a.re) / scale);""",
+                $R ratio = b.re / b.im, scale = $fused(b.re, ratio, b.im);
+                $R re = $fused(a.re, ratio, a.im), im = $fused(a.im, ratio, -a.re);
+                return $at_make(re / scale, im / scale);""",
         },
         "sqrt": {
             "c": """

@@ -30,7 +30,7 @@ def convert_to(to: ir.Type, x: Expr = _ZERO) -> Expr:
         raise Refusal(f"a complex number cannot become {to.name}; take its .real, .imag or abs()")
     if to.computed == to:
         return cast(x, to)
-    wide = cast(x, ir.FLOAT32 if x.type == ir.FLOAT32 else ir.FLOAT64)
+    wide = cast(x, ir.FLOAT32 if x.type == ir.FLOAT32 else ir.FLOAT)
     return arithmetic.operation(f"round_{to.name}", [wide], ir.FLOAT32)
 
 
@@ -91,6 +91,7 @@ def _log(x: Expr, base: Expr | None = None) -> Expr:
 def _ldexp(x: Expr, exponent: Expr) -> Expr:
     # Any exponent beyond this overflows or underflows already, and must not wrap as an int32.
     bound = constant(1 << 16)
+    exponent = cast(exponent, ir.INT) if exponent.type.kind == "b" else exponent
     exponent = extreme("minimum", arithmetic.index(exponent, "the exponent"), bound)
     exponent = extreme("maximum", exponent, operate("negative", bound))
     return apply("ldexp", *_floats(x), cast(exponent, ir.INT32))

@@ -110,7 +110,7 @@ def load(t: Translator, source: ir.Element) -> ir.Var:
 def store(t: Translator, to: ir.Element, value: Value) -> None:
     x, stored = _storable(to, value), to.memory.type
     rounds_once = stored.computed != stored and x.type.name == "float64"
-    t.access(ir.Store(to, arithmetic.cast(x, ir.FLOAT64 if rounds_once else stored.computed)))
+    t.access(ir.Store(to, x if rounds_once else arithmetic.cast(x, stored.computed)))
 
 
 def update(t: Translator, name: str, to: ir.Element, value: Value) -> None:
@@ -239,7 +239,7 @@ def _as_table(of: tuple[Value, ...], label: str) -> Rows | None:
         return None
     common = arithmetic.promote(*{number.type for number in numbers})
     values = tuple(arithmetic.number(number.value, common).value for number in numbers)
-    return Rows(ir.Table("", ir.Type(common.name), tuple(shape), values, label), (), common.weak)
+    return Rows(ir.Table("", common, tuple(shape), values, label), (), common.weak)
 
 
 def _pick(t: Translator, of: tuple[Value, ...], position: ir.Expr) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from autotune import ir
@@ -79,6 +80,8 @@ def bind(t: Translator, target: ast.expr, value: Value) -> None:
     """Assigns to a name, an element, or a tuple of those."""
     match target:
         case ast.Name():
+            if isinstance(value, ir.Local):  # errors call it by its name
+                value = replace(value, label=target.id)
             t.assign(target.id, value)
         case ast.Subscript():
             memory.store(t, memory.target(t, target), value)

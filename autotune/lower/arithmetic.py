@@ -58,10 +58,10 @@ class Arithmetic:
     def _integer(self, op: ir.Op, args: tuple[ir.Expr, ...]) -> ir.Expr:
         name, type = op.name, ir.INT64
         tests = args[:1] if name == "select" else ()
-        if name in ("floor_divide", "remainder"):
-            name = self._division(op)
-        if not self._integers.may_wrap(op) and (name in _EXACT_IN_C or name != op.name):
-            type = self.exact_type(op, *op.args[len(tests) :])
+        if not self._integers.may_wrap(op):
+            name = self._division(op) if name in ("floor_divide", "remainder") else name
+            if name in _EXACT_IN_C or name != op.name:
+                type = self.exact_type(op, *op.args[len(tests) :])
         return ir.Op(name, (*tests, *(cast(each, type) for each in args[len(tests) :])), type)
 
     def _division(self, op: ir.Op) -> str:

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from autotune import ir
-from autotune.errors import KernelError
-from autotune.frontend.limits import LOCAL_SIZE
 from autotune.lower.integers import Form, Integers, within
 from autotune.lower.rewrite import Body, escapes
 
@@ -88,13 +86,7 @@ def find_sites(call: ir.LoopCall, integers: Integers, arguments: Sequence[Any]) 
 def local_size(local: ir.Local, call: ir.LoopCall) -> int:
     size = local.size
     assert isinstance(size, ir.Const | ir.Param)
-    count = int((size.value if isinstance(size, ir.Const) else call.values[size.name]).real)
-    if not 0 <= count <= LOCAL_SIZE:
-        raise KernelError(
-            f"the local array '{local.label}' may have 0 to {LOCAL_SIZE} elements, got {count}\n"
-            f"  {call.loop.location}"
-        )
-    return count
+    return int((size.value if isinstance(size, ir.Const) else call.values[size.name]).real)
 
 
 def shape_of(element: ir.Element, call: ir.LoopCall, arguments: Sequence[Any]) -> tuple[int, ...]:

@@ -211,7 +211,8 @@ class Specialised:
             if isinstance(element.memory, ir.Array):
                 yield Read((var,), self._place(site, subscripts), self._can_hoist(site))
             else:
-                yield ir.Load(var, replace(element, subscripts=subscripts))
+                memory = replace(element.memory, type=arithmetic.storage(element.memory.type))
+                yield ir.Load(var, replace(element, memory=memory, subscripts=subscripts))
             return
         value = cast(arithmetic.lower(statement.value), arithmetic.storage(statement.value.type))
         if not isinstance(element.memory, ir.Array):

@@ -119,8 +119,10 @@ static bool read_integer(PyObject *object, at_scalar *scalar) {
     int overflow = 0;
     scalar->integer = PyLong_AsLongLongAndOverflow(object, &overflow);
     if (overflow > 0) {
+        PyObject *whole = PyNumber_Index(object); /* the next call takes no NumPy integer */
         scalar->dtype = AT_UINT64;
-        scalar->integer = (int64_t)PyLong_AsUnsignedLongLong(object);
+        scalar->integer = whole ? (int64_t)PyLong_AsUnsignedLongLong(whole) : -1;
+        Py_XDECREF(whole);
     }
     return overflow >= 0 && (scalar->integer != -1 || !PyErr_Occurred());
 }
