@@ -204,7 +204,16 @@ class LoopProblem(Problem):
         return _generated.get(key) or _remember(_generated, key, codegen.generate(*key))
 
     def source(self, config: Config) -> Source:
-        return Source(self._generate(config).text, codegen.ENTRY, self._options)
+        text, buffers, checks_bounds, params = self._generate(config)
+        count = len(buffers) + checks_bounds + len(params)
+        if self._target.platform == "opencl":  # also the buffers' offsets, and the stage
+            count += len(buffers) + bool(self._thread(_read(config)[0]).stage)
+        if count > _core.MAX_SLOTS:
+            raise KernelError(
+                f"a loop takes at most {_core.MAX_SLOTS} pointers, strides and scalars, but this "
+                f"one needs {count}\n  {self.lowered.call.loop.location}"
+            )
+        return Source(text, codegen.ENTRY, self._options)
 
     def step(self, config: Config, binary: Binary) -> Step:
         generated, scalars = self._generate(config), self.lowered.call.scalars
@@ -225,11 +234,6 @@ class LoopProblem(Problem):
                 slots.append(Slot.constant(np.array(values[name]).astype(type.name).tobytes()))
         if shared and self._target.platform == "opencl":
             slots.append(Slot.local(shared))
-        if len(slots) > _core.MAX_SLOTS:
-            raise KernelError(
-                f"a loop takes at most {_core.MAX_SLOTS} pointers, strides and scalars, but this "
-                f"one needs {len(slots)}\n  {self.lowered.call.loop.location}"
-            )
         return Step(grid, block, tuple(slots), self.scratch, self.lowered.hazards.in_place, shared)
 
     def _launch(self, config: Config) -> Launch:

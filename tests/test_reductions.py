@@ -44,7 +44,7 @@ def gathering(dtype):
 
 @pytest.mark.parametrize("dtype", EVERY_DTYPE)
 def test_every_dtype(device, dtype):
-    agree(gather_up, *gathering(dtype), configs=[tile(2, block=(37, 1, 1))])
+    agree(gather_up, *gathering(dtype), configs=[tile(block=(37, 1, 1))])
 
 
 @pytest.mark.parametrize("dtype", EVERY_DTYPE)
@@ -75,7 +75,7 @@ def test_nan_spreads_and_infinity_is_a_value(device):
     for special in (np.nan, np.inf, -np.inf):
         x, *others = gathering("float32")
         x[77] = special
-        agree(gather_up, x, *others, configs=[tile(2, block=(37, 1, 1))])
+        agree(gather_up, x, *others, configs=[tile(block=(37, 1, 1))])
 
 
 def test_targets_of_another_type_than_the_terms(device):

@@ -16,6 +16,8 @@ from autotune.lower.thread import Thread
 
 ENTRY = "autotuned"
 
+_IS_FIRST_THREAD = compare("equal", ir.Var("thread", ir.INT32), 0)
+
 _CUDA_BLOCK_REDUCTION = """
     __shared__ $T warps[32];
     const int count = blockDim.x * blockDim.y * blockDim.z, lane = thread % 32;
@@ -31,26 +33,6 @@ _CUDA_BLOCK_REDUCTION = """
         const $T b = warps[warp];
         a = $COMBINED;
     }
-    return a;"""
-
-_OPENCL_BLOCK_REDUCTION = """
-    __local $STORED *lanes = (__local $STORED *)scratch;
-    const int count = get_local_size(0) * get_local_size(1) * get_local_size(2);
-    for (int turn = 0; 32 * turn < count; turn++) {
-        if (thread / 32 == turn) {
-            const $T b = turn ? lanes[thread % 32] : a;
-            lanes[thread % 32] = turn ? $COMBINED : a;
-        }
-        barrier(CLK_LOCAL_MEM_FENCE);
-    }
-    if (thread == 0) {
-        a = lanes[0];
-        for (int lane = 1; lane < min(count, 32); lane++) {
-            const $T b = lanes[lane];
-            a = $COMBINED;
-        }
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
     return a;"""
 
 
@@ -83,10 +65,11 @@ class _Kernel(Printer):
             type, name = reduction.value.type, self.expr(reduction.value)
             self.line(f"{self.type(type)} {name} = {self.expr(_identity(reduction))};")
         self.run_threads()
+        holds_result = self.reduce_block() if self.nest.reductions else []
         for reduction in self.nest.reductions:
             # A block with nothing to say leaves the element alone.
             tests = [compare("not_equal", reduction.value, _identity(reduction))]
-            with self.braces(f"if ({self.bare(all_of([*self.reduce_block(reduction), *tests]))})"):
+            with self.braces(f"if ({self.bare(all_of([*holds_result, *tests]))})"):
                 self.locate(reduction.place.stream, self.nest.origin(reduction.place.stream))
                 self.atomic(reduction)
         # Widest first, so that none needs padding.
@@ -109,7 +92,7 @@ class _Kernel(Printer):
     def run_threads(self) -> None:
         raise NotImplementedError
 
-    def reduce_block(self, reduction: Atomic) -> list[ir.Expr]:
+    def reduce_block(self) -> list[ir.Expr]:
         """Combines the threads' shares; gives the tests that find the thread with the result."""
         raise NotImplementedError
 
@@ -160,9 +143,6 @@ class _GpuKernel(_Kernel):
     size: str
     member: str
     barrier: str
-    block_reduction: str
-    scratch: tuple[str, str] = ("", "")
-    """A parameter of the block reduction, and its argument."""
 
     def builtin(self, template: str, axis: int) -> str:
         return f"({self.index}){template.format(number=axis, letter='xyz'[axis])}"
@@ -199,23 +179,20 @@ class _GpuKernel(_Kernel):
         """That of the stage's elements, if there is one."""
         return [self.stored(self.thread.stage.memory.type)] if self.thread.stage else []
 
-    def reduce_block(self, reduction: Atomic) -> list[ir.Expr]:
-        type, partial = reduction.value.type, self.expr(reduction.value)
-        name = f"at_block_{reduction.op}_{self.type(type)}"
-        combined = self.expr(ir.Op(reduction.op, (ir.Var("a", type), ir.Var("b", type)), type))
-        body = self.fill(
-            self.block_reduction, type, {"COMBINED": combined, "STORED": self.stored(type)}
-        )
-        signature = f"{self.type(type)} {name}({self.type(type)} a, int thread{self.scratch[0]})"
-        self.define(name, signature, body)
-        self.line(f"{partial} = {name}({partial}, thread{self.scratch[1]});")
-        return [compare("equal", ir.Var("thread", ir.INT32), 0)]
-
 
 class _CudaKernel(_GpuKernel):
     group, size, member = "blockIdx.{letter}", "blockDim.{letter}", "threadIdx.{letter}"
     barrier = "__syncthreads();"
-    block_reduction = _CUDA_BLOCK_REDUCTION
+
+    def reduce_block(self) -> list[ir.Expr]:
+        for reduction in self.nest.reductions:
+            type, partial = reduction.value.type, self.expr(reduction.value)
+            name = f"at_block_{reduction.op}_{self.type(type)}"
+            combined = self.expr(ir.Op(reduction.op, (ir.Var("a", type), ir.Var("b", type)), type))
+            body = self.fill(_CUDA_BLOCK_REDUCTION, type, {"COMBINED": combined})
+            self.define(name, f"{self.type(type)} {name}({self.type(type)} a, int thread)", body)
+            self.line(f"{partial} = {name}({partial}, thread);")
+        return [_IS_FIRST_THREAD]
 
     def head(self, params: list[str]) -> str:
         listed = ",\n    ".join((*self.pointers(), *self.fault_pointer(), *params))
@@ -233,8 +210,28 @@ class _OpenCLKernel(_GpuKernel):
         "get_local_id({number})",
     )
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
-    block_reduction = _OPENCL_BLOCK_REDUCTION
-    scratch = (", __local u64 *scratch", ", scratch")
+
+    def reduce_block(self) -> list[ir.Expr]:
+        # All reductions share one barrier: PoCL's compile time explodes with their number.
+        shares = {self.expr(each.value): each for each in self.nest.reductions}
+
+        def combined(name: str, lane: str) -> str:
+            op, share = shares[name].op, shares[name].value
+            return self.expr(ir.Op(op, (share, ir.Var(f"{name}s[{lane}]", share.type)), share.type))
+
+        for name, reduction in shares.items():
+            self.line(f"__local {self.stored(reduction.value.type)} {name}s[32];")
+        count = " * ".join(self.builtin(self.size, axis) for axis in range(3))
+        self.line(f"const int count = {count}, lane = thread % 32;")
+        with self.braces("for (int turn = 0; 32 * turn < count; turn++)"):
+            with self.braces("if (thread / 32 == turn)"):
+                for name in shares:
+                    self.line(f"{name}s[lane] = turn ? {combined(name, 'lane')} : {name};")
+            self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+        with self.braces("for (int other = 0; thread == 0 && other < min(count, 32); other++)"):
+            for name in shares:
+                self.line(f"{name} = other ? {combined(name, 'other')} : {name}s[0];")
+        return [_IS_FIRST_THREAD]
 
     def head(self, params: list[str]) -> str:
         names = [buffer.name for buffer in self.buffers]
@@ -243,7 +240,7 @@ class _OpenCLKernel(_GpuKernel):
         ]
         stage = (f"__local {type} *stage" for type in self.stage_type())
         listed = ",\n    ".join((*pairs, *self.fault_pointer(), *params, *stage))
-        lines = ["__local u64 scratch[32];"] * bool(self.nest.reductions)
+        lines = []
         for name, pointer in zip(names, self.pointers(), strict=True):
             type = pointer[: pointer.index("*") + 1]
             lines.append(f"{name} = ({type})((__global u8 *){name} + {name}offset);")
@@ -304,7 +301,7 @@ class _HostKernel(_Kernel):
         is_straight = not any(isinstance(each, obstacles) for each in statements)
         return sums and is_straight and not computed and not self.nest.has_aliases
 
-    def reduce_block(self, reduction: Atomic) -> list[ir.Expr]:
+    def reduce_block(self) -> list[ir.Expr]:
         return []
 
 
