@@ -1,5 +1,6 @@
 """Calls while a CUDA graph is captured."""
 
+import ctypes
 import gc
 import threading
 
@@ -43,6 +44,42 @@ def test_a_captured_module_outlives_its_kernel(driver):
         fresh(gather)(x, index, out)
     gc.collect()
     assert (driver.live["module"], driver.live["host memory"]) == (1, 1)
+
+
+def filler():
+    source = """__constant__ float weights[4];
+    extern "C" __global__ void fill(float *x) { x[threadIdx.x] = weights[threadIdx.x]; }"""
+
+    @at.cuda(source)
+    def fill(x):
+        return at.Launch(grid=1, block=4, args=(x,), constants={"weights": [1, 2, 3, 4]})
+
+    return fill
+
+
+def reuse_freed_memory():
+    gc.collect()
+    return [bytes(16) for _ in range(100_000)]
+
+
+@with_fake_driver
+def test_captured_constants_outlive_their_kernel(driver):
+    stream = driver.stream()
+    x = driver.array(4, stream=stream)
+    with driver.capture(stream):
+        filler()(x)
+    reuse_freed_memory()
+    replayed = ctypes.string_at(driver.get("replayed_source"), 16)
+    assert_array_equal(np.frombuffer(replayed, "float32"), [1, 2, 3, 4])
+
+
+def test_a_graph_fills_constants_at_each_replay(torch):
+    x, graph = torch.zeros(4, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        filler()(x)
+    reuse_freed_memory()
+    graph.replay()
+    assert x.tolist() == [1, 2, 3, 4]
 
 
 @with_fake_driver

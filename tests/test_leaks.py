@@ -16,6 +16,10 @@ from plain_kernels import fresh, gather, increment, scale
 
 import autotune as at
 
+pytestmark = pytest.mark.skipif(
+    "san" in os.environ.get("LD_PRELOAD", ""), reason="a sanitizer has replaced malloc"
+)
+
 
 class MallocInfo(ctypes.Structure):
     _fields_ = (("before", ctypes.c_size_t * 4), ("mapped", ctypes.c_size_t))
@@ -169,8 +173,6 @@ def count_allocations(driver):
 
 
 def test_a_warm_call_allocates_nothing(fake_driver_folder, tmp_path):
-    if "LD_PRELOAD" in os.environ:
-        pytest.skip("another library, such as a sanitizer, may have replaced malloc")
     counter = fake_cuda.build("mallocs.c", tmp_path / "mallocs.so")
     variables = {"LD_LIBRARY_PATH": fake_driver_folder, "PYTHONMALLOC": "malloc"}
     run_apart(count_allocations, LD_PRELOAD=counter, **variables)

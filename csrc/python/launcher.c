@@ -66,13 +66,15 @@ static void build_key(const launcher *self, const at_argument arguments[], int c
     at_key_build(key, options, arguments, count, self->deciding);
 }
 
+static bool is_captured(const at_recipe *recipe, const at_argument arguments[], int count) {
+    bool capturing = false;
+    void *stream = at_recipe_stream(recipe, arguments, count);
+    return stream && at_cuda_capturing(recipe->device, stream, &capturing, NULL) && capturing;
+}
+
 static bool is_current(const at_recipe_object *found, const at_argument arguments[], int count) {
-    bool capturing = true;
-    if (found->while_capturing) {
-        void *stream = at_recipe_stream(&found->recipe, arguments, count);
-        (void)at_cuda_capturing(found->recipe.device, stream, &capturing, NULL);
-    }
-    return capturing && at_guards_hold(found->guards);
+    return (!found->while_capturing || is_captured(&found->recipe, arguments, count)) &&
+           at_guards_hold(found->guards);
 }
 
 static PyObject *prepare(launcher *self, PyObject *const bound[], const at_argument arguments[],
@@ -121,7 +123,7 @@ static PyObject *raise_fault(uint32_t code, bool earlier) {
     return NULL;
 }
 
-static PyObject *run(launcher *self, const at_recipe_object *found, const at_argument arguments[],
+static PyObject *run(launcher *self, at_recipe_object *found, const at_argument arguments[],
                      int count) {
     const at_recipe *recipe = &found->recipe;
     if ((self->fault_word || recipe->fault_word) && at_cuda_is_inherited())
@@ -132,6 +134,10 @@ static PyObject *run(launcher *self, const at_recipe_object *found, const at_arg
     if (fault) {
         *self->fault_word = 0;
         return raise_fault(fault, true);
+    }
+    if (found->lends_bytes && is_captured(recipe, arguments, count)) {
+        Py_INCREF(found->sources); /* for good: a graph may be replayed at any time */
+        found->lends_bytes = false;
     }
     if (found->message != Py_None)
         PySys_FormatStdout("%S", found->message);

@@ -88,7 +88,8 @@ static PyObject *close_method(PyObject *object, PyObject *unused) {
     (void)unused;
     mirror_object *self = (mirror_object *)object;
     self->is_open = false;
-    (void)AT_ON_DEVICE(self->mirror.device, NULL, close_mirror(self));
+    /* Freeing waits for the whole device, whose callbacks may be waiting for the GIL. */
+    (void)AT_WITHOUT_GIL(AT_ON_DEVICE(self->mirror.device, NULL, close_mirror(self)));
     return Py_NewRef(Py_None);
 }
 

@@ -32,6 +32,7 @@ typedef struct {
     PyObject *guards;
     PyObject *message;    /* printed at each call, or None */
     bool while_capturing; /* untuned because of a graph capture, and no good outside one */
+    bool lends_bytes; /* it fills a symbol from host memory of its own, which a graph would read */
 } at_recipe_object;
 
 extern PyTypeObject at_view_type, at_device_type, at_program_type, at_recipe_type;

@@ -24,7 +24,7 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) 
 
 static void destroy(PyObject *object) {
     at_program_object *self = (at_program_object *)object;
-    at_program_unload(&self->program);
+    (void)AT_WITHOUT_GIL((at_program_unload(&self->program), true)); /* it waits for the device */
     Py_DECREF(self->device);
     Py_TYPE(self)->tp_free(self);
 }

@@ -108,6 +108,8 @@ static bool read_steps(at_recipe_object *self, PyObject *steps, PyObject *sequen
         if (!read_step(PyTuple_GET_ITEM(steps, at), step, &recipe->writes))
             return false;
         note_slots(recipe, step);
+        for (int symbol = 0; symbol < step->symbol_count; symbol++)
+            self->lends_bytes |= step->symbols[symbol].source.kind == AT_SLOT_CONSTANT;
     }
     for (int at = 0; at < recipe->step_count; at++) {
         long number = PyLong_AsLong(PyTuple_GET_ITEM(sequence, at));

@@ -44,6 +44,8 @@ long fake_calls, fake_countdown, fake_failure; /* the call that counts down to z
 char fake_failing[64], fake_failed[64];        /* the function that counts, if not all do */
 char fake_log[1 << 20];
 size_t fake_log_size;
+const void *fake_replayed_source; /* where a graph will read the last copy that it captured */
+static char constants[1 << 16];
 
 #define LOG(...)                                                                                   \
     if (fake_log_size < sizeof fake_log - 256)                                                     \
@@ -261,7 +263,9 @@ CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
 static CUresult copy(void *to, const void *from, size_t size, CUstream handle, bool is_valid) {
     FIND(stream, handle, STREAM);
     REQUIRE(is_valid, BAD_VALUE);
-    if (!stream->captured)
+    if (stream->captured)
+        fake_replayed_source = from;
+    else
         memcpy(to, from, size);
     LOG("copy %d %lu %lu %zu\n", fake_current(), (uintptr_t)handle, (uintptr_t)to, size);
     return 0;
@@ -269,7 +273,7 @@ static CUresult copy(void *to, const void *from, size_t size, CUstream handle, b
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
     IN_CONTEXT;
-    return copy((void *)to, from, size, stream, holder(to, size));
+    return copy((void *)to, from, size, stream, (char *)to == constants || holder(to, size));
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream) {
@@ -301,8 +305,10 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 
 CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodule module,
                               const char *name) {
-    (void)address, (void)size, (void)module, (void)name;
-    return CUDA_ERROR_NOT_FOUND;
+    IN_CONTEXT;
+    *address = (CUdeviceptr)constants;
+    *size = sizeof constants;
+    return find(module, MODULE) && *name ? 0 : CUDA_ERROR_NOT_FOUND;
 }
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
