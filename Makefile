@@ -1,0 +1,61 @@
+# `make demo` and `make test` set up all they need in $(VENV), and rebuild when the C changes.
+
+PYTHON ?= python3
+VENV ?= .venv
+RUN := $(VENV)/bin/python
+
+# The newest CUDA that both the driver and this package know: 12, 13, or nothing without a driver.
+CUDA := $(filter 12 13,$(shell $(PYTHON) -c 'from ctypes import *; v = c_int(); \
+	CDLL("libcuda.so.1").cuDriverGetVersion(byref(v)); print(min(v.value // 1000, 13))' 2>/dev/null))
+
+CORE := $(wildcard csrc/*.[ch] csrc/*/*.[ch])
+BUILD_INPUTS := pyproject.toml setup.py $(CORE) $(sort $(dir $(CORE)))
+C_FLAGS = -std=c11 -D_GNU_SOURCE -Icsrc $(shell $(RUN) -c 'import numpy, sysconfig; \
+	print("-isystem", numpy.get_include(), "-isystem", sysconfig.get_path("include"))')
+
+# Runs a command if its program is installed. CI must have them all.
+if_present = $(if $(CI)$(shell command -v $(1)),$(2),@echo "NOT CHECKED: $(1) is not installed")
+
+.PHONY: demo test lint pytest sanitize format clean
+.NOTPARALLEL:
+
+demo: $(VENV)/demo-$(CUDA).stamp
+	$(RUN) -m autotune demo
+
+test: lint pytest sanitize
+
+lint: $(VENV)/test-$(CUDA).stamp
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+	$(call if_present,clang-format,clang-format --dry-run --Werror $(CORE))
+	$(call if_present,clang-tidy,printf '%s\n' $(filter %.c,$(CORE)) | \
+		xargs -P "$$(nproc)" -I {} clang-tidy --quiet {} -- $(C_FLAGS))
+
+pytest: $(VENV)/test-$(CUDA).stamp
+	$(RUN) -m pytest -q -n "$$(nproc)" --dist worksteal -m "not exclusive"
+	$(RUN) -m pytest -q -m exclusive
+
+sanitize: $(VENV)/test-$(CUDA).stamp
+	PATH="$(abspath $(VENV))/bin:$$PATH" .ci/sanitize
+
+format: $(VENV)/test-$(CUDA).stamp
+	$(RUN) -m ruff check --fix-only .
+	$(RUN) -m ruff format .
+	clang-format -i $(CORE)
+
+clean:
+	rm -rf build dist *.egg-info autotune/*.so $(VENV)/*.stamp
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/demo-$(CUDA).stamp: $(BUILD_INPUTS) | $(VENV)/bin/pip
+	$(RUN) -m pip install -q --disable-pip-version-check -e ".$(if $(CUDA),[cu$(CUDA)])"
+	touch $@
+
+# The tests compile for CUDA even without a GPU, so they always get NVRTC; with one, CuPy too.
+$(VENV)/test-$(CUDA).stamp: $(BUILD_INPUTS) | $(VENV)/bin/pip
+	CPPFLAGS="$(CPPFLAGS) -Werror" $(RUN) -m pip install -q --disable-pip-version-check \
+		-e ".[dev,cu$(or $(CUDA),13)]" $(if $(CUDA),cupy-cuda$(CUDA)x)
+	touch $@ $(VENV)/demo-$(CUDA).stamp
