@@ -57,6 +57,7 @@ class ClusterRunner(Runner):
         self._threads = ThreadPoolExecutor(3 * MOST_SLOTS, "autotune-cluster")  # they only wait
         self._devices: dict[str, str] = {}  # by worker
         self._slots: set[tuple[str, int]] = set()
+        self._builds: list[Future[Built]] = []
         self._cargo: tuple[Scene, bytes] | None = None
         self._station: Station | None = None
         self._breakage: Exception | None = None
@@ -65,13 +66,15 @@ class ClusterRunner(Runner):
         self._call_the_roll()
 
     def compile(self, source: Source) -> Future[Built]:
-        return self._threads.submit(self._compile, source)
+        self._builds.append(self._threads.submit(self._compile, source))
+        return self._builds[-1]
 
     def run(self, candidate: Candidate, best_us: float) -> Future[Outcome]:
         if self._cargo is None:
             scene = self._full_scene(candidate)
             with closing(Snapshot.take(self._builder.target.device, scene)) as snapshot:
                 self._cargo = snapshot.scene, snapshot.to_bytes()
+            wait(self._builds)  # a worker that is busy would leave its copy to another
             with suppress(_LostError):
                 self._to_each("load", len(self._devices), self._cargo)
         return self._threads.submit(self._measure, candidate, best_us)

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from autotune import ir
 from autotune.lower.nest import Nest, Read, Write, offset_sum, split
+from autotune.lower.rewrite import nodes, operands
 from autotune.lower.tiling import Tile
 
 MOST_VARIANTS = 12
-_MOST_STATEMENTS = 1200  # in a tile: they cost compile time, and then registers
+_MOST_COST = 1500  # operations in a tile: they take compile time, and then registers
 _MANY_ACCESSES = 16  # a point that has more keeps the memory busy by itself
 _LONG_ROW = 1 << 14
 
@@ -24,11 +25,18 @@ def tiles(nest: Nest, extents: Sequence[int]) -> list[Tile]:
     statements = list(ir.walk(nest.body))
     if any(isinstance(each, ir.For | ir.Forever) for each in statements):
         return [Tile()]
+    cost = sum(
+        isinstance(node, ir.Op)
+        for each in statements
+        for operand in operands(each)
+        for node in nodes(operand)
+    )
+    cost += sum(isinstance(each, Read | Write) and not each.is_movable for each in statements)
     room = (*extents, 1, 1)
     found = []
     for wish in _wishes(nest, room):
         tile = Tile(min(wish.x, room[0]), min(wish.y, room[1]), min(wish.z, room[2]), wish.repeat)
-        if tile.points == 1 or tile.points * len(statements) <= _MOST_STATEMENTS:
+        if tile.points == 1 or tile.points * cost <= _MOST_COST:
             found.append(tile)
     found = list(dict.fromkeys(found))[: MOST_VARIANTS - 1]
     return found if Tile() in found else [*found, Tile()]

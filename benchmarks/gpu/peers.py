@@ -26,7 +26,7 @@ _FOLDER = tempfile.TemporaryDirectory(prefix="autotune-benchmarks-")
 _TRITON_SHAPES = {
     1: [((1024, 1, 1), 4), ((2048, 1, 1), 8), ((4096, 1, 1), 4), ((16384, 1, 1), 8)],
     2: [((1024, 1, 1), 4), ((512, 8, 1), 8), ((128, 8, 1), 4), ((64, 64, 1), 8), ((32, 32, 1), 4)],
-    3: [((512, 1, 1), 4), ((256, 2, 2), 4), ((128, 4, 1), 4), ((128, 4, 4), 8), ((64, 64, 1), 8)],
+    3: [((512, 1, 1), 4), ((512, 2, 2), 4), ((128, 8, 1), 4), ((128, 4, 4), 4), ((64, 64, 1), 8)],
 }
 
 
@@ -104,12 +104,12 @@ def _arranged(views: Sequence[Any]) -> tuple[list[int], list[list[int]]]:
 def triton_source(
     case: Case, outputs: Sequence[Any], inputs: Sequence[Any]
 ) -> tuple[str, list[int]]:
-    """A kernel with its strides compiled in, whose tiles start at the start of a row."""
+    """A kernel with its strides compiled in, whose loads take whole rows, so that they vectorise."""
     moving = [*inputs] if case.is_reduction else [*outputs, *inputs]
     extents, strides = _arranged(moving)
-    extents[0] += case.halo
+    extents[0] += 2 * case.halo
     body = ["block = tl.program_id(0)"]
-    tests = [f"(i0 >= {case.halo})"] * bool(case.halo)
+    tests = []
     for axis, extent in enumerate(extents):
         size = f"B{axis}" if axis < 3 else "1"
         spread = ", ".join(
@@ -120,6 +120,7 @@ def triton_source(
         body += [f"i{axis} = block % {count} * {size}{lanes}", f"block = block // {count}"]
         tests.append(f"(i{axis} < {extent})")
     body.append(f"inside = {' & '.join(tests)}")
+    interior = f" & (i0 >= {case.halo}) & (i0 < {extents[0] - case.halo})" * bool(case.halo)
     places = [
         " + ".join(
             [
@@ -134,7 +135,7 @@ def triton_source(
     lines, results = _assignments(case, len(inputs))
     body += [f"{name} = {text}" for name, text in lines]
     for number, result in enumerate(results):
-        store = f"tl.store(out{number} + ({places[number]}), {result}, mask=inside)"
+        store = f"tl.store(out{number} + ({places[number]}), {result}, mask=inside{interior})"
         body.append(
             f'tl.atomic_add(out0, tl.sum({result}), sem="relaxed")' if case.is_reduction else store
         )

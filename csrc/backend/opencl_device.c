@@ -26,18 +26,30 @@ static bool start(at_error *error) {
            at_library_start(&at_opencl_library, "OpenCL", error);
 }
 
+/* Khronos' loader cuts its list of drivers at the first colon, in the environment itself. A process
+ * started later, such as an executor's worker, would then find only the first driver. */
+static cl_uint list_platforms(cl_platform_id platforms[], cl_uint room) {
+    char *drivers = getenv("OCL_ICD_FILENAMES");
+    size_t length = drivers ? strlen(drivers) : 0;
+    cl_uint count = 0;
+    if (at_cl.clGetPlatformIDs(room, platforms, &count) != 0)
+        count = 0;
+    for (size_t at = 0; at < length; at++)
+        if (drivers[at] == '\0')
+            drivers[at] = ':';
+    return count < room ? count : room;
+}
+
 static bool list_devices(cl_device_id devices[], int *count, at_error *error) {
     enum { MAX_PLATFORMS = 16 };
     cl_platform_id platforms[MAX_PLATFORMS];
-    cl_uint platform_count = 0;
     if (!start(error))
         return false;
-    if (at_cl.clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count) != 0)
-        platform_count = 0;
+    cl_uint platform_count = list_platforms(platforms, MAX_PLATFORMS);
     const cl_ulong types[] = {CL_DEVICE_TYPE_GPU, CL_DEVICE_TYPE_ACCELERATOR, CL_DEVICE_TYPE_CPU};
     *count = 0;
     for (size_t type = 0; type < sizeof types / sizeof *types; type++) {
-        for (cl_uint at = 0; at < platform_count && at < MAX_PLATFORMS; at++) {
+        for (cl_uint at = 0; at < platform_count; at++) {
             cl_uint room = (cl_uint)(AT_MAX_OPENCL_DEVICES - *count);
             cl_uint found = 0;
             /* A platform whose driver is broken must not hide the others. */

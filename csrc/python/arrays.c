@@ -42,7 +42,16 @@ static bool is_false(PyObject *result) {
     return result == Py_False;
 }
 
-static bool read_torch(PyObject *object, at_view *view) {
+/* A library has one current stream a device, and asking for it costs as much as reading an array.
+ */
+static bool share_stream(const at_view *sibling, at_view *view) {
+    bool shares = sibling && sibling->has_stream && sibling->place.index == view->place.index;
+    if (shares)
+        view->stream = sibling->stream;
+    return shares;
+}
+
+static bool read_torch(PyObject *object, const at_view *sibling, at_view *view) {
     at_dlpack_tensor tensor;
     if (!is_false(PyObject_GetAttr(object, names.requires_grad)) ||
         !is_false(PyObject_CallMethodNoArgs(object, names.is_neg)) ||
@@ -51,8 +60,9 @@ static bool read_torch(PyObject *object, at_view *view) {
     if (at_dtypes[view->dtype].kind == 'c' &&
         !is_false(PyObject_CallMethodNoArgs(object, names.is_conj)))
         return false;
-    return !view->has_stream || torch_exchange->current_stream(
-                                    tensor.device_type, tensor.device_index, &view->stream) == 0;
+    return !view->has_stream || share_stream(sibling, view) ||
+           torch_exchange->current_stream(tensor.device_type, tensor.device_index, &view->stream) ==
+               0;
 }
 
 static bool get_int(PyObject *object, PyObject *name, int64_t *value) {
@@ -76,13 +86,11 @@ static bool read_cupy_stream(int64_t index, at_view *view) {
     bool done = get_int(stream, names.ptr, &handle);
     Py_XDECREF(stream);
     Py_XDECREF(device);
-    view->has_stream = true;
-    view->hides_stream = false;
     view->stream = handle == 1 ? NULL : (void *)(intptr_t)handle; /* both name the default one */
     return done;
 }
 
-static bool read_cupy(PyObject *array, at_view *view) {
+static bool read_cupy(PyObject *array, const at_view *sibling, at_view *view) {
     int64_t index = 0;
     PyObject *memory = PyObject_GetAttr(array, names.data);
     bool done =
@@ -96,18 +104,19 @@ static bool read_cupy(PyObject *array, at_view *view) {
         return false;
     view->data.handle = NULL;
     view->place = (at_place){AT_CUDA, (int)index};
-    view->readonly = false;
+    view->readonly = view->hides_stream = false;
+    view->has_stream = true;
     view->ndim = get_ints(array, names.shape, view->shape);
     return view->ndim >= 0 && get_ints(array, names.strides, view->strides) == view->ndim &&
-           at_view_settle(view) && read_cupy_stream(index, view);
+           at_view_settle(view) && (share_stream(sibling, view) || read_cupy_stream(index, view));
 }
 
-static bool read_array(PyObject *object, at_view *view) {
+static bool read_array(PyObject *object, const at_view *sibling, at_view *view) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     if (type == torch_type)
-        return read_torch(object, view);
+        return read_torch(object, sibling, view);
     if (type == cupy_type)
-        return read_cupy(object, view);
+        return read_cupy(object, sibling, view);
     if (PyArray_CheckExact(object))
         return read_numpy((PyArrayObject *)object, view);
     if (type == (PyObject *)&at_view_type)
@@ -156,17 +165,18 @@ static bool read_scalar(PyObject *object, at_scalar *scalar) {
     return !PyErr_Occurred();
 }
 
-static bool read_directly(PyObject *object, at_argument *argument) {
+static bool read_directly(PyObject *object, const at_view *sibling, at_argument *argument) {
     argument->kind = AT_ARRAY;
-    if (read_array(object, &argument->view))
+    if (read_array(object, sibling, &argument->view))
         return true;
     argument->kind = AT_SCALAR;
     return !PyErr_Occurred() && read_scalar(object, &argument->scalar);
 }
 
-bool at_read_argument(PyObject *object, PyObject *name, at_argument *argument, PyObject **keep) {
+bool at_read_argument(PyObject *object, PyObject *name, const at_view *sibling,
+                      at_argument *argument, PyObject **keep) {
     static PyObject *describe;
-    if (read_directly(object, argument))
+    if (read_directly(object, sibling, argument))
         return true;
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
         return false;
@@ -177,7 +187,7 @@ bool at_read_argument(PyObject *object, PyObject *name, at_argument *argument, P
     if (!*keep)
         return false;
     if (!PyBytes_Check(*keep))
-        return read_directly(*keep, argument);
+        return read_directly(*keep, NULL, argument);
     argument->kind = AT_TOKEN;
     argument->token = PyObject_Hash(*keep);
     return true;
@@ -191,7 +201,7 @@ static PyObject *read_object(PyObject *module, PyObject *args) {
     PyObject *result = NULL;
     at_argument argument;
     if (PyArg_ParseTuple(args, "OU", &object, &name) &&
-        at_read_argument(object, name, &argument, &keep)) {
+        at_read_argument(object, name, NULL, &argument, &keep)) {
         PyObject *reading = keep && argument.kind != AT_TOKEN ? keep : object;
         result =
             argument.kind == AT_ARRAY ? at_view_wrap(&argument.view, reading) : Py_NewRef(reading);

@@ -162,7 +162,10 @@ static PyObject *call(PyObject *object, PyObject *const args[], size_t flags, Py
     bool done = true;
     for (; done && read < count; read++) {
         kept[read] = NULL;
-        done = at_read_argument(bound[read], PyTuple_GET_ITEM(self->names, read), &arguments[read],
+        bool follows = read > 0 && arguments[read - 1].kind == AT_ARRAY &&
+                       Py_IS_TYPE(bound[read], Py_TYPE(bound[read - 1]));
+        done = at_read_argument(bound[read], PyTuple_GET_ITEM(self->names, read),
+                                follows ? &arguments[read - 1].view : NULL, &arguments[read],
                                 &kept[read]);
     }
     PyObject *recipe = done ? find_recipe(self, bound, arguments, count) : NULL;

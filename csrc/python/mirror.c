@@ -39,7 +39,7 @@ static bool read_arguments(PyObject *originals, PyObject *span_list, at_argument
     for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(originals); at++) {
         PyObject *keep = NULL;
         bool done =
-            at_read_argument(PyTuple_GET_ITEM(originals, at), Py_None, &arguments[at], &keep);
+            at_read_argument(PyTuple_GET_ITEM(originals, at), Py_None, NULL, &arguments[at], &keep);
         Py_XDECREF(keep); /* arrays come as Views, which keep their own memory */
         PyObject *span = done && span_list ? PyTuple_GetItem(span_list, at) : NULL;
         if (!done || (span_list &&

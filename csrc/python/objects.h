@@ -48,8 +48,9 @@ PyObject *at_view_wrap(const at_view *view, PyObject *owner);
 int at_convert_handle(PyObject *number, void *handle);
 
 /* Reads an array, a number or a constant. `*keep` may get a reference that must outlive the
- * argument's use. */
-bool at_read_argument(PyObject *object, PyObject *name, at_argument *, PyObject **keep);
+ * argument's use. `sibling`, unless NULL, is an array of the same type in the same call. */
+bool at_read_argument(PyObject *object, PyObject *name, const at_view *sibling, at_argument *,
+                      PyObject **keep);
 
 /* Captured names, as (holder, name, value), made ready for at_guards_hold. */
 PyObject *at_guards_prepare(PyObject *guards);
