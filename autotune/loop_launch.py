@@ -29,13 +29,23 @@ class Region(NamedTuple):
 
     @classmethod
     def slab(cls, loop: Specialised, share: float) -> Region | None:
-        """The first part of the slowest axis; None if the host cannot tell what that touches."""
-        addresses, nest = loop.addresses, loop.nest
-        is_affine = not any(None in track.forms for track in addresses.tracks)
+        """The first part of one axis; None if the host cannot tell what that touches."""
+        is_affine = not any(None in track.forms for track in loop.addresses.tracks)
         if not is_affine or any(site.unsafe_axes for site in loop.sites):
             return None
-        *faster, slowest = loop.axes.extents
-        extents = (*faster, max(1, int(slowest * share)))
+        whole = loop.axes.extents
+        cuts = [
+            cls._first(loop, (*whole[:axis], max(1, int(extent * share)), *whole[axis + 1 :]))
+            for axis, extent in enumerate(whole)
+        ]
+        written = {site.array.position for site in loop.sites if site.writes}
+        sizes = [sum(cut.spans[at][1] - cut.spans[at][0] for at in written) for cut in cuts]
+        # The slowest axis is most like the whole, but it may be an output's fastest.
+        return [cut for cut, size in zip(cuts, sizes, strict=True) if size <= 2 * min(sizes)][-1]
+
+    @classmethod
+    def _first(cls, loop: Specialised, extents: tuple[int, ...]) -> Region:
+        addresses, nest = loop.addresses, loop.nest
         ends: dict[int, list[int]] = {}
         for site in loop.sites:
             stream = addresses.track_of[site]

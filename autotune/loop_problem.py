@@ -290,7 +290,7 @@ class LoopProblem(Problem):
         region = Region.slab(self.lowered, share)
         if region is None:
             return None
-        slab, kept = copy.copy(self), region.extents[-1] / self._extents[-1]
+        slab, kept = copy.copy(self), math.prod(region.extents) / math.prod(self._extents)
         moved, flops = (amount and int(amount * kept) for amount in self._traffic[:2])
         slab._region, slab._traffic = region, self._traffic._replace(bytes=moved, flops=flops)
         return slab, region.spans

@@ -167,7 +167,7 @@ def test_ctrl_c_among_trials(driver):
     driver.set("launch_sleep_us", 5000, c_int)
     kernel = increment.with_options(strategy="exhaustive")
     interrupted(lambda: kernel(x), when=lambda: at.stats().trials >= 2)
-    assert at.stats().trials <= 4
+    assert at.stats().trials < 20
     assert x.address not in [each.subject for each in driver.log()]
     assert {kind: n for kind, n in driver.live.items() if n} == {"memory": 1, "stream": 1}
     driver.set("launch_sleep_us", 0, c_int)

@@ -178,6 +178,15 @@ def test_the_hosts_memory_is_not_overdrawn(monkeypatch, spent):
     assert (spent().searches, x.sum()) == (1, TUNED)
 
 
+@pytest.mark.parametrize("turn", [np.flip, np.transpose])
+def test_a_slab_is_cut_across_the_output_whatever_its_order(monkeypatch, spent, turn):
+    x, out = np.ones((1024, 1024)), turn(np.zeros((1024, 1024), "float32"))
+    monkeypatch.setattr(devices, "free_host_bytes", lambda: out.nbytes // 2)
+    fresh(scale)(x, out)
+    assert spent().searches == 1
+    assert_array_equal(out, 2)
+
+
 @pytest.mark.exclusive
 def test_in_place_on_most_of_the_gpus_memory(cupy, spent):
     cupy.get_default_memory_pool().free_all_blocks()
