@@ -116,7 +116,7 @@ def open_call(kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]) -> Se
 def measure(kernel: Kernel, session: Session, peak_gbps: float | None = None) -> Benchmark:
     """`peak_gbps` saves measuring it again."""
     target = session.builder.target
-    time_us, reps = _time(kernel, session)
+    samples_us, repeats = _sample(kernel, session)
     traffic = _traffic(session)
     largest = max(traffic, key=lambda each: each.bytes or 0)
     most, moved = largest.bytes or 0, sum(each.bytes or 0 for each in traffic)
@@ -124,10 +124,10 @@ def measure(kernel: Kernel, session: Session, peak_gbps: float | None = None) ->
         kernel=kernel.__name__,
         device=target.model,
         arguments=tuple(arrays.summary(*pair) for pair in session.arguments.items()),
-        time_us=time_us,
+        time_us=median(samples_us),
         bytes=moved,
         reads_writes=largest.reads_writes and largest.reads_writes * moved / most,
-        reps=reps,
+        reps=len(samples_us) * repeats,
         peak_gbps=peak_gbps or target.device.peak_gbps or _copy_gbps(session, most),
         is_peak_rated=bool(target.device.peak_gbps),
         fits_cache=most <= target.device.cache_bytes,
@@ -148,14 +148,13 @@ def open_copy(src: Any, dst: Any, beside: Session) -> Session:
     return copy._open((src, dst), options)
 
 
-def _time(kernel: Kernel, session: Session) -> tuple[float, int]:
-    """The median time of a call, and the number of calls behind it."""
+def _sample(kernel: Kernel, session: Session) -> tuple[list[float], int]:
+    """Times of a call, and the number of calls behind each."""
     launches = kernel._settle(session)[0]
     written = reduce(operator.or_, (launch.step.writes for launch in launches))
     scene = Scene(tuple(session.arguments.values()), written, stream=session.options.stream)
     with closing(Bench(session.builder.target.device, scene)) as bench:
-        samples, repeats = bench.time(launches, _SECONDS)
-    return median(samples), len(samples) * repeats
+        return bench.time(launches, _SECONDS)
 
 
 def _traffic(session: Session) -> list[Traffic]:
@@ -166,7 +165,7 @@ def _traffic(session: Session) -> list[Traffic]:
 
 
 def _copy_gbps(session: Session, moved: int) -> float:
-    """The bandwidth of a copy of about as many bytes, and so from the same level of memory."""
+    """The best bandwidth of a copy of as many bytes, and so from the same level of memory."""
     src = np.ones(min(max(moved, _LEAST_COPIED), _MOST_COPIED) // 8, np.float32)
-    time_us, _ = _time(copy, open_copy(src, np.empty_like(src), session))
-    return 2 * src.nbytes / time_us / 1e3
+    samples_us, _ = _sample(copy, open_copy(src, np.empty_like(src), session))
+    return 2 * src.nbytes / min(samples_us) / 1e3
