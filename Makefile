@@ -10,6 +10,7 @@ CUDA := $(filter 12 13,$(shell $(PYTHON) -c 'from ctypes import *; v = c_int(); 
 
 CORE := $(wildcard csrc/*.[ch] csrc/*/*.[ch])
 BUILD_INPUTS := pyproject.toml setup.py $(CORE) $(sort $(dir $(CORE)))
+C_FILES = $$(find csrc tests -name '*.[ch]')
 C_FLAGS = -std=c11 -D_GNU_SOURCE -Icsrc $(shell $(RUN) -c 'import numpy, sysconfig; \
 	print("-isystem", numpy.get_include(), "-isystem", sysconfig.get_path("include"))')
 
@@ -28,8 +29,8 @@ lint: $(VENV)/test-$(CUDA).stamp
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
-	$(call if_present,clang-format,clang-format --dry-run --Werror $(CORE))
-	$(call if_present,clang-tidy,printf '%s\n' $(filter %.c,$(CORE)) | \
+	$(call if_present,clang-format,clang-format --dry-run --Werror $(C_FILES))
+	$(call if_present,clang-tidy,find csrc -name '*.c' | \
 		xargs -P "$$(nproc)" -I {} clang-tidy --quiet {} -- $(C_FLAGS))
 
 pytest: $(VENV)/test-$(CUDA).stamp
@@ -37,12 +38,12 @@ pytest: $(VENV)/test-$(CUDA).stamp
 	$(RUN) -m pytest -q -m exclusive
 
 sanitize: $(VENV)/test-$(CUDA).stamp
-	PATH="$(abspath $(VENV))/bin:$$PATH" .ci/sanitize
+	PYTHON=$(RUN) .ci/sanitize
 
 format: $(VENV)/test-$(CUDA).stamp
 	$(RUN) -m ruff check --fix-only .
 	$(RUN) -m ruff format .
-	clang-format -i $(CORE)
+	clang-format -i $(C_FILES)
 
 clean:
 	rm -rf build dist *.egg-info autotune/*.so $(VENV)/*.stamp
