@@ -36,7 +36,7 @@ class Builder:
 
     @cached_property
     def compiler(self) -> Compiler:
-        return compiler_for(self.target)
+        return compiler_for(self.target, self.cache)
 
     @property
     def width(self) -> int:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import os
 import re
+import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Protocol
 
 from autotune import _core, devices
+from autotune.cache import Cache
 from autotune.devices import Target
 from autotune.errors import CompileError, DeviceError
 from autotune.steps import Binary, Source
@@ -24,9 +27,9 @@ class Compiler(Protocol):
     def compile(self, source: Source) -> Binary: ...
 
 
-def compiler_for(target: Target) -> Compiler:
+def compiler_for(target: Target, cache: Cache | None = None) -> Compiler:
     if target.platform == "cuda":
-        return Nvrtc(target)
+        return Nvrtc(target, cache)
     return OpenCLCompiler(target) if target.platform == "opencl" else SystemCompiler()
 
 
@@ -46,39 +49,64 @@ def load_nvrtc() -> tuple[tuple[int, int], str]:
     return _core.load_nvrtc(path), path
 
 
-def nvrtc_advice() -> str:
+def _driver_major() -> int:
     try:
-        major = min(_core.cuda_version()[0], 13)
+        return _core.cuda_version()[0]
     except DeviceError:
-        major = 13
+        return 0
+
+
+def nvrtc_advice() -> str:
+    major = min(_driver_major() or 13, 13)
     return f'install it with pip install "kernel-autotune[cu{major}]"'
 
 
 class Nvrtc:
-    def __init__(self, target: Target) -> None:
+    """Finding and loading NVRTC takes longer than all else in a first call on a warm cache. So the
+    cache notes which one this environment has, and it is loaded only to compile."""
+
+    def __init__(self, target: Target, cache: Cache | None) -> None:
+        self._target, self._cache = target, cache
+        self.flavour = f"--gpu-architecture=sm_{target.capability}"
+        places = (sys.prefix, *map(os.environ.get, ("CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH")))
+        self._note_key = hashlib.sha256(ascii(("NVRTC", places)).encode()).hexdigest()[:32]
+        self._note = cache and cache.binary(self._note_key)
+        self.version = self._noted_version() or "NVRTC {}.{}".format(*self._release)
+
+    def _noted_version(self) -> str | None:
+        with suppress(OSError, ValueError):
+            version, path, stamp = os.fsdecode(self._note or b"").split("\0")
+            if stamp == _stamp(path):
+                return version
+        return None
+
+    @functools.cached_property
+    def _release(self) -> tuple[int, int]:
         release, path = load_nvrtc()
-        self.version = "NVRTC {}.{}".format(*release)
-        if target.opened and release[0] > (driver := _core.cuda_version())[0]:
+        version = "NVRTC {}.{}".format(*release)
+        if self._target.opened and release[0] > (driver := _core.cuda_version())[0]:
             raise DeviceError(
-                f"{self.version} ({path}) is too new for this driver, which runs CUDA "
+                f"{version} ({path}) is too new for this driver, which runs CUDA "
                 f"{driver[0]}.{driver[1]}: update the driver, or remove that NVRTC and "
                 f"{nvrtc_advice()}"
             )
-        self._options = [f"--gpu-architecture=sm_{target.capability}"]
-        if release >= (12, 9):  # its own cache would start the driver
-            self._options.append("--no-cache")
-        self._lacks = () if release >= (12, 4) else ("--minimal",)
-        self.flavour = " ".join(self._options)
+        note = os.fsencode("\0".join((version, path, _stamp(path))))
+        if self._cache and self._target.opened and note != self._note:
+            self._cache.store_binary(self._note_key, note)
+        return release
 
     def compile(self, source: Source) -> Binary:
-        options = [option for option in source.options if option not in self._lacks]
+        lacks = () if self._release >= (12, 4) else ("--minimal",)
+        options = [self.flavour, *(option for option in source.options if option not in lacks)]
+        if self._release >= (12, 9):  # its own cache would start the driver
+            options.append("--no-cache")
         options += (f"--include-path={folder}" for folder in source.site.folders)
         names, headers = (source.entry, *source.questions), dict(source.site.headers)
         code, log, assembly, lowered = _core.compile(
             None,
             source.text,
             "kernel.cu",
-            (*self._options, *options),
+            tuple(options),
             names,
             tuple(headers),
             tuple(headers.values()),
@@ -87,6 +115,12 @@ class Nvrtc:
             raise CompileError(source.site.locate(_without_echoes(log.strip())))
         entry, *answers = lowered.splitlines()
         return Binary(code, entry, tuple(answers), assembly)
+
+
+def _stamp(path: str) -> str:
+    """Changes with the library, and with a driver that might be too old for it."""
+    status = os.stat(path)
+    return f"{status.st_size} {status.st_mtime_ns} {_driver_major()}"
 
 
 def _without_echoes(log: str) -> str:

@@ -40,7 +40,7 @@ _MOST_REMEMBERED = 512
 
 # By a digest of the nest, so that a new size costs no printing.
 _threads: dict[tuple[str, Tile, bool], Thread] = {}
-_generated: dict[tuple[Thread, str, int], codegen.Generated] = {}
+_generated: dict[tuple[Thread, str, tuple[int, int]], codegen.Generated] = {}
 
 
 class LoopProblem(Problem):
@@ -138,7 +138,7 @@ class LoopProblem(Problem):
         room = _core.cover(counts, (tile.repeat, 1, 1))[0]
         if target.platform == "cpu":
             return _core.cpu_blocks(room, target.cores, crossed)
-        most = min(target.limits.threads, self._most_threads(tile))
+        most = min(target.limits.threads, self._thread(tile).bounds[0])
         if stage := self._thread(tile).stage:
             most = min(most, target.limits.shared // stage.thread_bytes)
         blocks = _core.gpu_blocks(room, most, target.limits.block, crossed)
@@ -148,11 +148,6 @@ class LoopProblem(Problem):
     def _takes_any_block(self, tile: Tile) -> bool:
         needs_block = tile.repeat > 1 or self._nest.is_linear or self._thread(tile).stage
         return self._target.platform == "opencl" and not needs_block
-
-    def _most_threads(self, tile: Tile) -> int:
-        """The largest block that leaves each thread the registers it is likely to want."""
-        registers = self._thread(tile).registers
-        return 1024 if registers <= 24 else 512 if registers <= 80 else 256
 
     def complete(self, config: Config) -> Config:
         for name, value in config.items():
@@ -197,10 +192,9 @@ class LoopProblem(Problem):
 
     def _generate(self, config: Config) -> codegen.Generated:
         tile, block = _read(config)
-        platform = self._target.platform
-        most = self._most_threads(tile)
-        most = 0 if platform != "cuda" else most if math.prod(block) <= most else 1024
-        key = (self._thread(tile), platform, most)
+        thread = self._thread(tile)
+        bounds = thread.bounds if math.prod(block) <= thread.bounds[0] else (1024, 1)
+        key = (thread, self._target.platform, bounds)
         return _generated.get(key) or _remember(_generated, key, codegen.generate(*key))
 
     def source(self, config: Config) -> Source:

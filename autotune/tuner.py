@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
     from autotune.bench import Scene
 
 _SLAB_SHARES = (1 / 4, 1 / 16, 1 / 64)
+
+# Searches on one device take turns, or each would spend its budget waiting for the others' trials.
+_turns: dict[tuple[int, object], threading.RLock] = {}
 
 
 class Choice(NamedTuple):
@@ -107,6 +112,11 @@ class Tuner:
         return replace(report, kernel=self._name, trials=trials, winners=winners)
 
     def _search(self, problem: Problem, prefix: Sequence[Candidate]) -> Choice:
+        device = self._builder.target.device
+        with _turns.setdefault((os.getpid(), device), threading.RLock()):
+            return self._search_alone(problem, prefix)
+
+    def _search_alone(self, problem: Problem, prefix: Sequence[Candidate]) -> Choice:
         start = time.monotonic()
         from autotune.runner import open_runner
         from autotune.trials import Trials

@@ -43,7 +43,7 @@ def test_cuda_examples_compile(nvrtc, example):
     x = floats(100, 100)
     with at.configure(device="sm_90"):
         plan = example("saxpy").saxpy.explain(2.0, x, x)[0]
-    assert plan.grid == (-(-x.size // plan.block[0]), 1, 1)
+        assert plan.grid == (-(-x.size // plan.block[0]), 1, 1)
         assert example("matmul").matmul.explain(x, x, x)[0].grid == (4, 4, 1)
         (plan,) = example("convolution").convolve.explain(x, floats(3, 5), floats(98, 96))
     assert plan.grid == (3, 13, 1)

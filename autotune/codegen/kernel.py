@@ -46,15 +46,15 @@ class Generated(NamedTuple):
     params: tuple[ir.Param, ...]
 
 
-def generate(thread: Thread, platform: str, max_threads: int) -> Generated:
-    """`max_threads` is the largest block that a CUDA kernel must be able to run."""
-    return _KERNELS[platform](thread, platform, max_threads).generate()
+def generate(thread: Thread, platform: str, bounds: tuple[int, int]) -> Generated:
+    """`bounds` are CUDA's launch bounds."""
+    return _KERNELS[platform](thread, platform, bounds).generate()
 
 
 class _Kernel(Printer):
-    def __init__(self, thread: Thread, platform: str, max_threads: int) -> None:
+    def __init__(self, thread: Thread, platform: str, bounds: tuple[int, int]) -> None:
         super().__init__(DIALECTS[platform], thread.nest)
-        self.thread, self.max_threads = thread, max_threads
+        self.thread, self.bounds = thread, bounds
         self.index = self.type(self.nest.index_type)
         self.axes = range(min(self.nest.ndim, 3))
         self.buffers = tuple(dict.fromkeys(stream.buffer for stream in self.nest.streams))
@@ -196,7 +196,7 @@ class _CudaKernel(_GpuKernel):
 
     def head(self, params: list[str]) -> str:
         listed = ",\n    ".join((*self.pointers(), *self.fault_pointer(), *params))
-        bounds = f"__launch_bounds__({self.max_threads}, 1)"
+        bounds = f"__launch_bounds__{self.bounds}"
         head = f'extern "C" __global__ void {bounds} {ENTRY}(\n    {listed}) {{'
         return "\n    ".join(
             (head, *(f"extern __shared__ {type} stage[];" for type in self.stage_type()))

@@ -68,6 +68,17 @@ class Thread:
         self.flush = without_dead_code(staging.flush(self.tiling, self.stage)) if self.stage else ()
         """What follows a barrier, also in threads that are past the end of their row."""
 
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The largest block, and the blocks that should fit on a core at once: together they set
+        how many registers a thread may have."""
+        if self.registers <= 80:
+            return 1024 if self.registers <= 24 else 512, 1
+        # Loads that are summed into few results need not all be held, and room for more warps
+        # is then worth more than registers.
+        results = self.tile.points * sum(self._words(write.place, 1) for write in self._writes)
+        return (128, 5 if results > 24 else 6) if results <= 32 else (256, 1)
+
     def _words(self, place: Place, count: int) -> int:
         return max(1, count * self.nest.streams[place.stream].buffer.type.size // 4)
 

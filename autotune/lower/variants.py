@@ -56,6 +56,8 @@ def _wishes(nest: Nest, room: Sequence[int]) -> Iterator[Tile]:
         yield from (Tile(), Tile(half), Tile(wide))
     elif _reuses(nest, accesses):
         shapes = [(2, 2), (1, 4), (1, 2), (2, 4), (4, 2), (4, 1), (2, 1), (1, 1)]
+        if len(accesses) > _MANY_ACCESSES:  # the more that points share, the larger the best tile
+            shapes = [(2, 3), (4, 2), (2, 4), (1, 6), (2, 2), (1, 4), (1, 2), (1, 1)]
         if room[2] == 1:
             shapes = [(4, 1), (2, 1), (8, 1), (1, 1)]
         yield from (Tile(wide, y, z) for y, z in shapes)

@@ -35,6 +35,7 @@ def _in_new_process(folder: Path, *arguments: str) -> Any:
     done = subprocess.run(
         [sys.executable, *arguments], env=environment, stdout=subprocess.PIPE, check=True
     )
+    print(".", end="", flush=True)
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -85,5 +86,5 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         f"{decorator_ms:.0f} ms more.",
     )
     header = ("first call", "trials", "compiles", "seconds", "of ours")
-    print(Table(header, rows, "Tuning cost", notes).text())
+    print("\n" + Table(header, rows, "Tuning cost", notes).text())
     return {"calls": calls, "winners": winners, "import_ms": [package_ms, decorator_ms]}

@@ -69,7 +69,8 @@ int64_t at_environment_hash(void) {
     static const char prefix[] = "AUTOTUNE_";
     uint64_t hash = 0;
     for (char **entry = environ; entry && *entry; entry++)
-        if (**entry == *prefix && strncmp(*entry, prefix, sizeof prefix - 1) == 0)
+        if (**entry == *prefix && (*entry)[1] == prefix[1] &&
+            strncmp(*entry, prefix, sizeof prefix - 1) == 0)
             for (const char *letter = *entry + sizeof prefix - 1; *letter; letter++)
                 hash = mix(hash, (unsigned char)*letter);
     return (int64_t)hash;

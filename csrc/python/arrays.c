@@ -7,14 +7,14 @@
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
 
-#define NAMES(X)                                                                                   \
-    X(data) X(ptr) X(device_id) X(shape) X(strides) X(dtype) X(requires_grad) X(is_neg) X(is_conj)
+#define NAMES(X) X(data) X(ptr) X(device_id) X(shape) X(strides) X(dtype) X(is_conj)
 #define DECLARE(name) PyObject *name;
 static struct { NAMES(DECLARE) } names;
 
 /* Found by autotune.arrays when it first meets an array of that library. */
 static PyObject *cupy_type, *cupy_current_stream, *torch_type;
 static const at_dlpack_exchange *torch_exchange;
+static PyObject *torch_requires_grad, *torch_is_neg; /* descriptors, which save a look-up each */
 
 static at_dtype dtype_of(PyArray_Descr *descriptor) {
     bool plain = PyTypeNum_ISNUMBER(descriptor->type_num) && PyArray_ISNBO(descriptor->byteorder);
@@ -53,8 +53,9 @@ static bool share_stream(const at_view *sibling, at_view *view) {
 
 static bool read_torch(PyObject *object, const at_view *sibling, at_view *view) {
     at_dlpack_tensor tensor;
-    if (!is_false(PyObject_GetAttr(object, names.requires_grad)) ||
-        !is_false(PyObject_CallMethodNoArgs(object, names.is_neg)) ||
+    if (!is_false(
+            Py_TYPE(torch_requires_grad)->tp_descr_get(torch_requires_grad, object, torch_type)) ||
+        !is_false(PyObject_Vectorcall(torch_is_neg, &object, 1, NULL)) ||
         torch_exchange->describe(object, &tensor) != 0 || at_dlpack_read(&tensor, view))
         return false;
     if (at_dtypes[view->dtype].kind == 'c' &&
@@ -230,7 +231,13 @@ static PyObject *know_torch(PyObject *module, PyObject *args) {
     const char *name = "dlpack_exchange_api";
     const at_dlpack_exchange *exchange =
         PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
-    if (exchange && exchange->major == 1 && exchange->describe) {
+    if (torch_type || !exchange || exchange->major != 1 || !exchange->describe)
+        Py_RETURN_NONE;
+    Py_XSETREF(torch_requires_grad, PyObject_GetAttrString(type, "requires_grad"));
+    Py_XSETREF(torch_is_neg, torch_requires_grad ? PyObject_GetAttrString(type, "is_neg") : NULL);
+    if (!torch_is_neg)
+        return NULL;
+    if (Py_TYPE(torch_requires_grad)->tp_descr_get) {
         torch_exchange = exchange;
         Py_XSETREF(torch_type, Py_NewRef(type));
     }

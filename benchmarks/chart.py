@@ -1,0 +1,42 @@
+"""Draws docs/performance.svg from the figures that `python -m benchmarks.gpu --json` saves."""
+
+import argparse
+import json
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from matplotlib.ticker import PercentFormatter
+
+PEER_MARKERS = {"torch.compile": "o", "Triton": "s", "CuPy": "^", "pystencils": "D"}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("figures", type=Path)
+    parser.add_argument("chart", type=Path)
+    arguments = parser.parse_args()
+    results = json.loads(arguments.figures.read_text())
+    # The axis orders of one stencil all run the same code, so the slowest stands for them.
+    rows = {}
+    for row in results["bandwidth"]:
+        name = row["case"].partition(", order")[0]
+        rows[name] = min(rows.get(name, row), row, key=lambda each: each["shares"]["autotune"])
+
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "autotune", "font.size": 9}
+    figure, axes = plt.subplots(figsize=(8, 6.5), layout="constrained")
+    ours = [row["shares"]["autotune"] for row in rows.values()]
+    axes.barh(list(rows), ours, color="#b9d4ee", label="autotune")
+    for (peer, marker), colour in zip(PEER_MARKERS.items(), ("C1", "C3", "C2", "C4"), strict=True):
+        shares = [row["shares"].get(peer, float("nan")) for row in rows.values()]
+        axes.plot(shares, list(rows), marker, color=colour, markersize=4.5, label=peer)
+    axes.axvline(1, color="grey", linewidth=0.8)
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlabel(f"share of a device-to-device copy's bandwidth, {results['device']}")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=5, frameon=False)
+    figure.savefig(arguments.chart, metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    main()
