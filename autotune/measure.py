@@ -23,6 +23,7 @@ from autotune.problem import Traffic
 from autotune.report.tables import Table, number, percent
 
 _SECONDS = 0.1
+_PAGE = 4096
 _LEAST_COPIED, _MOST_COPIED = 2**22, 2**30  # bytes read plus written
 
 COLUMNS = ("time (us)", "of peak", "GB/s", "reads + writes", "repetitions")
@@ -166,6 +167,8 @@ def _traffic(session: Session) -> list[Traffic]:
 
 def _copy_gbps(session: Session, moved: int) -> float:
     """The best bandwidth of a copy of as many bytes, and so from the same level of memory."""
-    src = np.ones(min(max(moved, _LEAST_COPIED), _MOST_COPIED) // 8, np.float32)
-    samples_us, _ = _sample(copy, open_copy(src, np.empty_like(src), session))
+    # Whole pages apart: on some CPUs, a copy to just ahead within a page is ten times slower.
+    pages = min(max(moved, _LEAST_COPIED), _MOST_COPIED) // (2 * _PAGE)
+    src, dst = np.ones((2, pages * _PAGE // 4), np.float32)
+    samples_us, _ = _sample(copy, open_copy(src, dst, session))
     return 2 * src.nbytes / min(samples_us) / 1e3
