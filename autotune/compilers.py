@@ -66,11 +66,11 @@ class Nvrtc:
     cache notes which one this environment has, and it is loaded only to compile."""
 
     def __init__(self, target: Target, cache: Cache | None) -> None:
-        self._target, self._cache = target, cache
+        self._target, self._cache = target, cache if target.opened else None
         self.flavour = f"--gpu-architecture=sm_{target.capability}"
         places = (sys.prefix, *map(os.environ.get, ("CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH")))
         self._note_key = hashlib.sha256(ascii(("NVRTC", places)).encode()).hexdigest()[:32]
-        self._note = cache and cache.binary(self._note_key)
+        self._note = self._cache and self._cache.binary(self._note_key)
         self.version = self._noted_version() or "NVRTC {}.{}".format(*self._release)
 
     def _noted_version(self) -> str | None:
@@ -90,9 +90,10 @@ class Nvrtc:
                 f"{driver[0]}.{driver[1]}: update the driver, or remove that NVRTC and "
                 f"{nvrtc_advice()}"
             )
-        note = os.fsencode("\0".join((version, path, _stamp(path))))
-        if self._cache and self._target.opened and note != self._note:
-            self._cache.store_binary(self._note_key, note)
+        if self._cache:
+            note = os.fsencode("\0".join((version, path, _stamp(path))))
+            if note != self._note:
+                self._cache.store_binary(self._note_key, note)
         return release
 
     def compile(self, source: Source) -> Binary:

@@ -104,7 +104,7 @@ def _arranged(views: Sequence[Any]) -> tuple[list[int], list[list[int]]]:
 def triton_source(
     case: Case, outputs: Sequence[Any], inputs: Sequence[Any]
 ) -> tuple[str, list[int]]:
-    """A kernel with its strides compiled in, whose loads take whole rows, so that they vectorise."""
+    """A kernel with its strides compiled in. Its loads take whole rows, so they vectorise."""
     moving = [*inputs] if case.is_reduction else [*outputs, *inputs]
     extents, strides = _arranged(moving)
     extents[0] += 2 * case.halo
