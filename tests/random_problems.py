@@ -17,6 +17,12 @@ FORMS = {
     "float": ["({} + {})", "({} - {})", "({} * {})", "np.minimum({}, {})", "({} / (1 + abs({})))"],
     "integer": [f"({{}} {operator} {{}})" for operator in ("+", "-", "*", "^", "//", "%")],
 }
+INDEX_FORMS = [
+    *(f"({{}} {operator} {{}})" for operator in ("+", "+", "-", "-", "&", "|", "^")),
+    *("({} // ({} or 1))", "({} % ({} or 3))", "({} // len(y))", "({} % len(y))", "({} % 7)"),
+    *("({} // -4)", "({} * j)", "({} * 3000)", "({} << j % 9)", "({} >> 3)", "(-{})", "abs({})"),
+    *("min({}, {})", "max({}, {})", "({} if i > j else {})", "int({} < {})"),
+]
 MOST_POINTS = 500
 REACH = 2  # of a stencil
 
@@ -37,16 +43,16 @@ class Operand:
                 values = [slope * value for value in ranges[index]] or [0]
                 self.axes.append((index, slope, self.reach - min(values)))
                 self.shape.append(max(values) - min(values) + 1 + 2 * self.reach)
-        if random.random() < 0.25 or not self.axes:
+        if random.random() < 0.3 or not self.axes:
             place = random.choice([0, len(self.axes)])
             self.axes.insert(place, None)
             self.shape.insert(place, random.choice([1, 2, 3, 4, 5]))
 
-    def element(self, *, is_central=False, may_wrap=False):
+    def element(self, *, is_central=False, may_wrap=False, field=None):
         random, subscripts = self.random, []
         for axis, extent in zip(self.axes, self.shape, strict=True):
             if axis is None:
-                subscripts.append(str(random.randrange(extent)))
+                subscripts.append(str(random.randrange(extent) if field is None else field))
                 continue
             index, slope, start = axis
             shift = 0 if is_central else random.choice([0, random.randint(-self.reach, self.reach)])
@@ -59,7 +65,7 @@ class Operand:
     def lay_out(self, ranking, *, may_broadcast):
         """Draws the strides, in elements. Most arrays follow the ranking of the indices."""
         random = self.random
-        ranks = [ranking[axis[0]] if axis else random.choice([-1, 9]) for axis in self.axes]
+        ranks = [ranking[axis[0]] if axis else random.choice([-1, -1, 9]) for axis in self.axes]
         order = list(np.argsort(ranks))
         if random.random() < 0.2:
             random.shuffle(order)
@@ -150,7 +156,9 @@ class Problem:
             for start, each in zip(starts, group, strict=True):
                 strides = [stride * each.dtype.itemsize for stride in each.strides]
                 views[each.name] = np.ndarray(each.shape, each.dtype, memory, start, strides)
-        scalar = np.int16(random.randint(-9, 9)) if self.family == "integer" else random.random()
+        scalar = (
+            np.int16(random.randint(-9, 9)) if self.family == "integer" else random.uniform(1, 2)
+        )
         totals = np.zeros(
             8, {"integer": "int64", "float": "float64"}.get(self.family, "complex128")
         )
@@ -174,14 +182,21 @@ class Problem:
         index = random.choice(list(self.ranges))
         position = f"np.int32({index})" if self.family == "integer" else f"np.float32({index} % 3)"
         own = random.choice(self.outputs).element(is_central=True)
-        return random.choice([self._load()] * 9 + [position, own, "scalar", *self._locals])
+        scaled = f"({self._load()} {'//' if self.family == 'integer' else '/'} scalar)"
+        return random.choice([self._load()] * 9 + [position, own, scaled, "scalar", *self._locals])
 
     def _statement(self, kinds):
         random, value = self.random, self._value(self.random.choice([0, 1, 2, 2]))
         output = random.choice(self.outputs)
         target = output.element(is_central=random.random() < 0.8)
         match random.choice(kinds):
-            case "store":
+            case "fields" if None in output.axes:
+                fields = range(output.shape[output.axes.index(None)])
+                targets = (output.element(is_central=True, field=field) for field in fields)
+                return "\n".join(
+                    f"{t} = {output.name}.dtype.type({self._value(1)})" for t in targets
+                )
+            case "store" | "fields":
                 return f"{target} = {output.name}.dtype.type({value})"
             case "update":
                 return f"{output.element(is_central=True)} += {output.name}.dtype.type({value})"
@@ -204,7 +219,7 @@ class Problem:
     def _source(self):
         kinds = ["store"] * 3 + ["local", "local", "update", "if", "if", "for", "sum"]
         lines = [self._statement(kinds) for _ in range(self.random.choice([0, 0, 1, 2, 3]))]
-        lines.append(self._statement(["store", "store", "store", "update"]))
+        lines.append(self._statement(["store", "fields", "fields", "update"]))
         names = ", ".join(each.name for each in self.inputs + self.outputs)
         ranges = ", ".join(map(str, self.ranges.values()))
         return (
@@ -214,6 +229,14 @@ class Problem:
             # Only written arrays come back from a device, and stray stores must come back too.
             + "\n    for i in at.grid(0):\n        whole_y[i] = whole_z[i] = 0\n"
         )
+
+
+def index_expression(random, depth):
+    """Of Python's integers, whose values lie on both sides of 2**31."""
+    if not depth:
+        return random.choice(["i", "i", "j", "j", "n", "len(y)", "1", "-5", "2**31 - 9", "46341"])
+    operands = (f"({index_expression(random, random.randrange(depth))})" for _ in range(2))
+    return random.choice(INDEX_FORMS).format(*operands)
 
 
 def watch(source, arguments):

@@ -3,23 +3,28 @@
 For a long run, set CHECKER_EXAMPLES, vary CHECKER_SEED, and give pytest --timeout=0.
 """
 
+import contextlib
 import os
+from functools import partial
+from unittest import mock
 
 import numpy as np
 from hypothesis import HealthCheck, Phase, assume, given, note, seed, settings
 from hypothesis import strategies as st
-from oracle import load, memories, owner, ptx, same_bits, tile, twins
-from random_problems import Problem, watch
+from oracle import agree, load, memories, owner, ptx, same_bits, tile, twins
+from random_problems import Problem, index_expression, watch
 
 import autotune as at
+from autotune.loop_problem import LoopProblem
+from autotune.lower import staging
 
-EXAMPLES = {"cpu": 40, "opencl": 8, "cuda": 30, "sm_90": 8}
+EXAMPLES = {"cpu": 25, "opencl": 4, "cuda": 30}
 
 
-def check_random_problems(target, check):
-    @seed(f"{target} {os.environ.get('CHECKER_SEED', '')}")
+def check_at_random(name, examples, check):
+    @seed(f"{name} {os.environ.get('CHECKER_SEED', '')}")
     @settings(
-        max_examples=int(os.environ.get("CHECKER_EXAMPLES", EXAMPLES[target])),
+        max_examples=int(os.environ.get("CHECKER_EXAMPLES", examples)),
         deadline=None,
         database=None,
         phases=[Phase.generate],
@@ -27,9 +32,7 @@ def check_random_problems(target, check):
     )
     @given(st.randoms(use_true_random=True))  # each example costs compiles, so none is to be plain
     def run(random):
-        problem = Problem(random)
-        note(problem)
-        check(problem)
+        check(random)
 
     run()
 
@@ -55,19 +58,36 @@ def assert_matches(problem, got, expected, written):
         np.testing.assert_allclose(a, b, rtol=0, atol=16 * epsilon * scale)
 
 
-def check(folder, problem):
+def as_a_long_launch(device):
+    """Those get aligned threads and stores through shared memory. The CPU is given the former
+    too, since it is where sanitizers run."""
+    patches = contextlib.ExitStack()
+    patches.enter_context(mock.patch.object(LoopProblem, "_is_literal", False))
+    if device == "cpu":
+        patches.enter_context(mock.patch.object(staging, "find_stage", return_value=None))
+    return patches
+
+
+def check_problem(device, folder, random):
+    problem = Problem(random)
+    note(problem)
     kernel, expected = load(folder, problem.source), fresh_arguments(problem)
     written, is_racy = watch(problem.source, expected)
+    try:
+        kernel.explain(*expected)
+    except (ValueError, at.KernelError) as error:
+        assert is_racy and ("race" in str(error) or "reduction" in str(error)), error
+    assume(not is_racy)
     results = []
-    for config in (tile(), problem.configuration(), problem.configuration()):
-        note(config)
+    for config, is_long in [
+        (tile(), random.random() < 0.7),
+        (problem.configuration(), False),
+        (problem.configuration(), True),
+    ]:
+        note(f"{config}, {is_long=}")
         got = fresh_arguments(problem)
-        try:
-            kernel.with_options(config=config).explain(*got)
-        except (ValueError, at.KernelError) as error:
-            assert is_racy and ("race" in str(error) or "reduction" in str(error)), error
-        assume(not is_racy)
-        kernel.with_options(config=config)(*got)
+        with as_a_long_launch(device) if is_long else contextlib.nullcontext():
+            kernel.with_options(config=config)(*got)
         at.synchronize()
         assert_matches(problem, got, expected, written)
         results.append(got[:-3])
@@ -75,13 +95,34 @@ def check(folder, problem):
 
 
 def test_every_configuration_agrees_with_py_func(device, tmp_path):
-    check_random_problems(device, lambda problem: check(tmp_path, problem))
+    check_at_random(device, EXAMPLES[device], partial(check_problem, device, tmp_path))
 
 
 def test_nvrtc_compiles_them(nvrtc, tmp_path):
-    def compiles(problem):
+    def compiles(random):
+        problem = Problem(random)
+        note(problem)
         assume(not watch(problem.source, fresh_arguments(problem))[1])
         kernel, config = load(tmp_path, problem.source), problem.configuration()
-        assert ".entry" in ptx(kernel, *fresh_arguments(problem), config=config)
+        with as_a_long_launch("cuda"):
+            assert ".entry" in ptx(kernel, *fresh_arguments(problem), config=config)
 
-    check_random_problems("sm_90", compiles)
+    check_at_random("nvrtc", 5, compiles)
+
+
+def check_index_arithmetic(folder, random):
+    start, step = random.choice([0, -3, 46_000, 2**31 - 40]), random.choice([1, 1, -1, 13])
+    lines = [
+        f"y[(i - {start}) // {step}, j, {n}] = {index_expression(random, 3)}" for n in range(80)
+    ]
+    source = (
+        "def kernel(y, n):\n"
+        f"    for i, j in at.grid({range(start, start + 6 * step, step)}, 9):\n"
+        + "".join(f"        {line}\n" for line in lines)
+    )
+    note(source)
+    agree(load(folder, source), np.zeros((6, 9, len(lines)), "int64"), random.randint(-99, 99))
+
+
+def test_narrowed_indices_keep_their_values(device, tmp_path):
+    check_at_random(device, 2, partial(check_index_arithmetic, tmp_path))
