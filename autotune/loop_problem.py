@@ -15,6 +15,7 @@ from autotune import _core, codegen, faults, ir
 from autotune.builder import Builder, digest
 from autotune.codegen.dialects import DIALECTS
 from autotune.codegen.statements import FIRST_FAULT
+from autotune.devices import Limits
 from autotune.errors import DeviceError, KernelError
 from autotune.loop_launch import ANY_BLOCK, Launch, Region, plan_launch
 from autotune.lower import traffic, variants
@@ -36,6 +37,7 @@ BLOCK_KEYS = ("block_x", "block_y", "block_z")
 # Accesses in a launch below which it takes little longer than launching it does.
 _SHORT_ON_CPU, _SHORT_ON_GPU = 1 << 18, 1 << 20
 _MOST_POINTS, _MOST_REGISTERS = 256, 200  # of a tile
+_STACK_BYTES = 1 << 20
 _MOST_REMEMBERED = 512
 
 # By a digest of the nest, so that a new size costs no printing.
@@ -70,7 +72,7 @@ class LoopProblem(Problem):
         self.scratch = mask(site.array.position for site in lowered.sites if site.writes)
         self._check_device()
         if lowered.fixed_block:
-            _core.check_geometry((1, 1, 1), lowered.fixed_block, target.limits)
+            _core.check_geometry((1, 1, 1), lowered.fixed_block, self._limits(Tile()))
 
     def _check_device(self) -> None:
         nest, target = self._nest, self._target
@@ -127,7 +129,16 @@ class LoopProblem(Problem):
         return variants.tiles(self._nest, [2**size for size in self.sizes])
 
     def _fits(self, tile: Tile) -> bool:
-        return tile.points == 1 or self._thread(tile).registers <= _MOST_REGISTERS
+        has_room = math.prod(self.lowered.fixed_block or ()) <= self._limits(tile).threads
+        return tile.points == 1 or (has_room and self._thread(tile).registers <= _MOST_REGISTERS)
+
+    def _limits(self, tile: Tile) -> Limits:
+        """OpenCL on a CPU keeps the local arrays of a whole block on one thread's stack."""
+        target, limits = self._target, self._target.limits
+        if target.platform != "opencl" or not target.is_cpu or not self._nest.local_bytes:
+            return limits
+        threads = _STACK_BYTES // (self._nest.local_bytes * tile.points)
+        return limits._replace(threads=min(limits.threads, max(threads, 1)))
 
     def _blocks(self, tile: Tile) -> list[Triple]:
         if block := self.lowered.fixed_block:
@@ -138,7 +149,7 @@ class LoopProblem(Problem):
         room = _core.cover(counts, (tile.repeat, 1, 1))[0]
         if target.platform == "cpu":
             return _core.cpu_blocks(room, target.cores, crossed)
-        most = min(target.limits.threads, self._thread(tile).bounds[0])
+        most = min(self._limits(tile).threads, self._thread(tile).bounds[0])
         if stage := self._thread(tile).stage:
             most = min(most, target.limits.shared // stage.thread_bytes)
         blocks = _core.gpu_blocks(room, most, target.limits.block, crossed)
@@ -147,7 +158,8 @@ class LoopProblem(Problem):
 
     def _takes_any_block(self, tile: Tile) -> bool:
         needs_block = tile.repeat > 1 or self._nest.is_linear or self._thread(tile).stage
-        return self._target.platform == "opencl" and not needs_block
+        has_room = self._limits(tile) == self._target.limits
+        return self._target.platform == "opencl" and has_room and not needs_block
 
     def complete(self, config: Config) -> Config:
         for name, value in config.items():
@@ -170,10 +182,12 @@ class LoopProblem(Problem):
         tile = Tile(*(*tile[: min(ndim, 3)], 1, 1, 1)[:3], repeat)  # type: ignore[call-arg]
         block = tuple(config.get(name, 1) for name in BLOCK_KEYS)
         if self.lowered.fixed_block or not config.keys() & set(BLOCK_KEYS):
-            return _config(tile, self._blocks(tile)[0])
-        if block != ANY_BLOCK or not self._takes_any_block(tile):
+            block = self._blocks(tile)[0]
+        elif block == ANY_BLOCK and self._takes_any_block(tile):
+            return _config(tile, block)
+        else:
             block = (*_core.permute_block(block, range(min(ndim, 3))), 1, 1)[:3]
-            _core.check_geometry((1, 1, 1), block, self._target.limits)
+        _core.check_geometry((1, 1, 1), block, self._limits(tile))
         return _config(tile, block)
 
     # Their code.

@@ -33,6 +33,7 @@ class Operand:
     def __init__(self, random, name, ranges, dtype, *, is_output):
         self.random, self.name, self.dtype = random, name, np.dtype(dtype)
         self.axes, self.shape = [], []
+        self.is_flat = random.random() < 0.15  # its subscript is the sum of index times stride
         indices = list(ranges)
         if random.random() < 0.15:
             random.shuffle(indices)
@@ -58,9 +59,20 @@ class Operand:
             shift = 0 if is_central else random.choice([0, random.randint(-self.reach, self.reach)])
             subscript = f"{slope} * {index} + {start + shift}"
             if may_wrap and random.random() < 0.05:
-                subscript = f"({subscript} + offset) % {self.name}.shape[{len(subscripts)}]"
+                size = extent if self.is_flat else f"{self.name}.shape[{len(subscripts)}]"
+                subscript = f"({subscript} + offset) % {size}"
             subscripts.append(subscript)
+        if self.is_flat:
+            terms = [f"{n} * ({each})" for n, each in zip(self.strides, subscripts, strict=True)]
+            subscripts = [f"{' + '.join(terms)} + {self.ends[0] // self.dtype.itemsize}"]
         return f"{self.name}[{', '.join(subscripts)}]"
+
+    def view(self, memory, start):
+        """`start` is the byte at which its first element lies."""
+        size = self.dtype.itemsize
+        if self.is_flat:
+            return np.ndarray(sum(self.ends) // size, self.dtype, memory, start - self.ends[0])
+        return np.ndarray(self.shape, self.dtype, memory, start, [n * size for n in self.strides])
 
     def lay_out(self, ranking, *, may_broadcast):
         """Draws the strides, in elements. Most arrays follow the ranking of the indices."""
@@ -154,8 +166,7 @@ class Problem:
             dtype = np.dtype("uint8" if self.family == "integer" else group[0].dtype)
             memory = noise(size // dtype.itemsize, dtype, random.randrange(2**32))
             for start, each in zip(starts, group, strict=True):
-                strides = [stride * each.dtype.itemsize for stride in each.strides]
-                views[each.name] = np.ndarray(each.shape, each.dtype, memory, start, strides)
+                views[each.name] = each.view(memory, start)
         scalar = (
             np.int16(random.randint(-9, 9)) if self.family == "integer" else random.uniform(1, 2)
         )

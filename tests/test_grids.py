@@ -102,6 +102,15 @@ def test_a_negative_step_along_the_fastest_axis(device):
     agree(reverse, noise(101), noise(101, seed=1), configs=[tile(4, repeat=2, block=(3, 1, 1))])
 
 
+def test_a_tile_that_hangs_over_a_short_row_leaves_the_next_alone(device):
+    @at.kernel
+    def flatten(x, y):
+        for i, j in at.grid(x):
+            y[3 * i + j] = x[i, j] + j
+
+    agree(flatten, noise((8, 3)), np.zeros(24, "float32"), configs=[tile(4, 2)])
+
+
 @pytest.mark.parametrize("shape", [(0, 5, 5), (5, 5, 0), (5, 2, 5)])
 def test_an_empty_range_does_nothing(device, shape, spent):
     src, dst = noise(shape), np.zeros(shape, "float32")
@@ -160,9 +169,9 @@ def test_indices_are_as_narrow_as_is_safe():
 
 def test_the_block_turns_onto_the_fastest_axis():
     for order in ORDERS:
-        src, dst = (ordered((66, 66, 66), order) for _ in range(2))
-        found = plan(jacobi, src, dst, config=tile(block=(32, 4, 2)))
-        assert (found.order, found.block, found.grid) == (order, (32, 4, 2), (2, 16, 32))
+        src, dst = (ordered((34, 34, 34), order) for _ in range(2))
+        found = plan(jacobi, src, dst, block=(32, 4, 2))
+        assert (found.order, found.block, found.grid) == (order, (32, 4, 2), (1, 8, 16))
 
 
 def test_a_loops_own_block_holds_for_it_alone(device, capsys):

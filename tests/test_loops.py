@@ -80,6 +80,36 @@ def test_local_arrays_start_as_zeros(device):
     agree(most_common, noise((23, 40), "uint8"), np.zeros(23), configs=[None, TILED])
 
 
+def test_the_largest_local_array(device):
+    @at.kernel
+    def spread(y):
+        for i in at.grid(y):
+            work = at.local(4096, np.float64)
+            for k in range(i % 7):
+                work[k * i % 4096] += k
+            y[i] = work[i] + work[0]
+
+    agree(spread, np.zeros(3000))
+
+
+def test_a_range_that_ends_at_the_last_integer(device):
+    @at.kernel
+    def count(ranges, y):
+        for i in at.grid(y):
+            for _ in range(ranges[i, 0], ranges[i, 1], ranges[i, 2]):
+                y[i] += 1
+
+    low, high = ENDS.tolist()
+    ranges = [(high - 8, high, 3), (low + 6, low, -3), (low + 7, low, -3), (9, low, low), (1, 7, 2)]
+    agree(count, np.array(ranges), np.zeros(5))
+
+
+def test_a_long_sum(device, tmp_path):
+    terms = " + ".join(f"x[i + {n}]" for n in range(343))
+    source = f"def kernel(x, y):\n    for i in at.grid(y):\n        y[i] = {terms}\n"
+    agree(load(tmp_path, source), noise(350, "int32"), np.zeros(8, "int32"))
+
+
 def test_several_loops_and_the_code_around_them(device):
     @at.kernel
     def normalise(x, total, passes):

@@ -131,7 +131,12 @@ class Printer(Expressions):
         if name.startswith("w") and "_" not in name:  # over a ragged tile: too rare to unroll
             self.line(self.dialect.rolled)
         start = f"{self.type(loop.var.type)} {name} = {self.bare(loop.start)}"
-        with self.braces(f"for ({start}; {test}; {name} += {step})"):
+        advance = f"{name} += {step}"
+        if not loop.var.type.weak:  # the last step may overflow
+            left, size = f"(u64){stop} - (u64){name}", f"(u64){step}"
+            is_last = f"({step} > 0 ? {left} < {size} : {left} > {size})"
+            advance = f"{name} = {is_last} ? {stop} : {name} + {step}"
+        with self.braces(f"for ({start}; {test}; {advance})"):
             self.body(loop.body)
 
     def _fresh(self, stem: str) -> str:

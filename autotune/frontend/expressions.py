@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from autotune import ir
-from autotune.frontend import arithmetic, calls, flow, library, memory
+from autotune.frontend import arithmetic, calls, flow, library, limits, memory
 from autotune.frontend.values import (
     DType,
     Object,
@@ -64,7 +64,7 @@ def translate(t: Translator, node: ast.expr) -> Value:
         case ast.Call():
             return calls.translate(t, node)
         case ast.BinOp():
-            return binary(t, operator_name(node.op), t.value(node.left), t.value(node.right))
+            return _run_of_operators(t, node)
         case ast.UnaryOp(ast.Not()):
             return arithmetic.negate(condition(t, node.operand))
         case ast.UnaryOp(ast.UAdd()):
@@ -115,6 +115,20 @@ def operator_name(operator: ast.AST) -> str:
     if isinstance(operator, ast.MatMult):
         raise Refusal("`@` is not allowed in a kernel; write the sum as a loop")
     return _OPERATORS[type(operator)]
+
+
+def _run_of_operators(t: Translator, node: ast.expr) -> Value:
+    """`a + b + c + ...`, in pieces: neither Python's stack nor C's brackets nest without end."""
+    links: list[ast.BinOp] = []
+    while isinstance(node, ast.BinOp):
+        links.append(node)
+        node = node.left
+    value = t.value(node)
+    for count, link in enumerate(reversed(links)):
+        if count and count % limits.NESTED_OPERATORS == 0:
+            value = t.shared(value)
+        value = binary(t, operator_name(link.op), value, t.value(link.right))
+    return value
 
 
 def binary(t: Translator, name: str, a: Value, b: Value) -> Value:

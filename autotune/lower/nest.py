@@ -175,6 +175,13 @@ class Nest(NamedTuple):
     divides_exactly: bool
     """Whether a float division is correctly rounded."""
 
+    @property
+    def local_bytes(self) -> int:
+        """Of the local arrays of one iteration."""
+        arrays = (each.local for each in ir.walk(self.body) if isinstance(each, ir.Allocate))
+        sizes = ((each.size, each.type.size) for each in arrays)
+        return sum(int(n.value.real) * size for n, size in sizes if isinstance(n, ir.Const))
+
     def counter(self, axis: int) -> ir.Var:
         return ir.Var(f"c{axis}", self.index_type)
 

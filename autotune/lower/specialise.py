@@ -36,6 +36,7 @@ from autotune.lower.rewrite import (
 from autotune.lower.sites import Site, find_sites, local_size, spell
 
 _MOST_REDUCTIONS = 32  # each takes registers; further shared targets get an atomic per point
+_UNIT_STEPS = (ir.Const(1, ir.INT), ir.Const(-1, ir.INT))
 
 
 class Settings(NamedTuple):
@@ -194,7 +195,10 @@ class Specialised:
                 yield ir.If(arithmetic.lower(test), self._body(body), self._body(orelse))
             case ir.For(var=var, start=start, stop=stop, step=step, body=body):
                 # The variable passes its last value by one step.
-                type = arithmetic.exact_type(start, stop, step, ir.Op("add", (stop, step), ir.INT))
+                beyond = ir.Op("add", (stop, step), ir.INT)
+                type = arithmetic.exact_type(start, stop, step, beyond)
+                if self.integers.may_wrap(beyond) and step not in _UNIT_STEPS:
+                    type = ir.INT64
                 bounds = [cast(arithmetic.lower(each), type) for each in (start, stop, step)]
                 var = arithmetic.define(var, type)
                 yield ir.For(var, bounds[0], bounds[1], bounds[2], self._body(body))

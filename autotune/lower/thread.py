@@ -44,6 +44,9 @@ from autotune.lower.tiling import Point, Tile, Tiling
 
 _TILE = "tile"  # the label that a whole tile leaves by
 
+# By point too, since one beyond a row's end may have the place of one in the next row.
+_Stored = dict[tuple[Place, Point], ir.Var]
+
 
 class Thread:
     """With `is_literal`, thread n of a one-point tile simply gets point n."""
@@ -181,9 +184,9 @@ class Thread:
             loaded.setdefault(self._moved(read.place, point), ir.Var(f"in{len(loaded)}", type))
         yield from self._loads(loaded, is_masked=in_row is not None)
 
-        stored: dict[Place, tuple[ir.Var, Point]] = {}
+        stored: _Stored = {}
         bodies = [self._instance(point, loaded, stored) for point in points]
-        yield from (ir.Declare(var) for var, _ in stored.values())
+        yield from (ir.Declare(var) for var in stored.values())
         is_pure = all(map(_is_pure, ir.walk(bodies[0])))
         is_quick = is_pure and self.nest.divides_exactly and with_quick_divisions(bodies[0])
         yield from [ir.Declare(DOUBT)] * bool(is_quick)
@@ -206,23 +209,19 @@ class Thread:
                 self.fenced[place.stream] += (place.offset, end)
             yield Read(items, place)
 
-    def _stores(
-        self, stored: dict[Place, tuple[ir.Var, Point]], in_row: list[ir.Expr] | None
-    ) -> Body:
-        values = {place: var for place, (var, _) in stored.items()}
+    def _stores(self, stored: _Stored, in_row: list[ir.Expr] | None) -> Body:
+        values = {place: var for (place, _), var in stored.items()}
         packs = pack(values, self.tiling.alignment, may_skip=False)
         whole: Body = tuple(Write(tuple(filter(None, items)), place) for place, items in packs)
         if in_row is None or not stored:
             return whole
         lanes: dict[ir.Expr, list[Any]] = {}
-        for place, (var, point) in stored.items():
+        for (place, point), var in stored.items():
             lanes.setdefault(self._is_inside(point), []).append(Write((var,), place))
         masked = tuple(ir.If(test, tuple(writes)) for test, writes in lanes.items())
         return (ir.If(all_of(in_row), whole, masked),)
 
-    def _instance(
-        self, point: Point, loaded: dict[Place, ir.Var], stored: dict[Place, tuple[ir.Var, Point]]
-    ) -> Body:
+    def _instance(self, point: Point, loaded: dict[Place, ir.Var], stored: _Stored) -> Body:
         """The nest's body at one point of the tile, on the tile's registers."""
 
         def change(statement: Any) -> Any:
@@ -235,7 +234,7 @@ class Thread:
                 assert statement.vars[0]
                 return ir.Let(statement.vars[0], loaded[place])
             result = ir.Var(f"out{len(stored)}", statement.values[0].type)
-            return ir.Assign(stored.setdefault(place, (result, point))[0], statement.values[0])
+            return ir.Assign(stored.setdefault((place, point), result), statement.values[0])
 
         tiling = self.tiling
         counters = list(map(plus, tiling.corner, point.shift))
