@@ -111,7 +111,7 @@ IN_A_LOOP = [
     ("v = at.local(2, 'real')", "'real' is not a dtype"),
     ("v = at.local(2, 2)", "expected a dtype, such as np.float32"),
     ("for j in WIDE:\n  for k in WIDE: x[i] += k #!", "more than 20000 statements"),
-    ("x[i] = " + " + ".join(["a"] * 600), "nested too deeply; split it"),
+    ("x[i] = " + " ** ".join(["a"] * 600), "nested too deeply; split it"),
 ]
 AROUND_LOOPS = [
     ("return 1", "a kernel returns nothing"),

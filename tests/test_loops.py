@@ -104,9 +104,10 @@ def test_a_range_that_ends_at_the_last_integer(device):
     agree(count, np.array(ranges), np.zeros(5))
 
 
-def test_a_long_sum(device, tmp_path):
+def test_long_and_deep_expressions(device, tmp_path):
     terms = " + ".join(f"x[i + {n}]" for n in range(343))
-    source = f"def kernel(x, y):\n    for i in at.grid(y):\n        y[i] = {terms}\n"
+    horner = "1 + x[i] * (" * 90 + "1" + ")" * 90
+    source = f"def kernel(x, y):\n    for i in at.grid(y):\n        y[i] = {terms} + {horner}\n"
     agree(load(tmp_path, source), noise(350, "int32"), np.zeros(8, "int32"))
 
 

@@ -118,17 +118,21 @@ def operator_name(operator: ast.AST) -> str:
 
 
 def _run_of_operators(t: Translator, node: ast.expr) -> Value:
-    """`a + b + c + ...`, in pieces: neither Python's stack nor C's brackets nest without end."""
+    """`a + b + c + ...`, without recursion, since it may have hundreds of terms."""
     links: list[ast.BinOp] = []
     while isinstance(node, ast.BinOp):
         links.append(node)
         node = node.left
     value = t.value(node)
-    for count, link in enumerate(reversed(links)):
-        if count and count % limits.NESTED_OPERATORS == 0:
-            value = t.shared(value)
+    for link in reversed(links):
         value = binary(t, operator_name(link.op), value, t.value(link.right))
+        if _depth(value) > limits.NESTED_OPERATIONS:
+            value = t.shared(value)
     return value
+
+
+def _depth(value: Value) -> int:
+    return 1 + max(map(_depth, value.args)) if isinstance(value, ir.Op) else 0
 
 
 def binary(t: Translator, name: str, a: Value, b: Value) -> Value:

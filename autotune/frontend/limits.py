@@ -6,5 +6,5 @@ UNROLLED_NEST = 512  # and so does one that would make more copies of its body t
 STATEMENTS = 20_000  # in one loop, once it is unrolled and its helpers are inlined
 TABLE_SIZE = 4096
 LOCAL_SIZE = 4096
-NESTED_OPERATORS = 16  # in one expression of the IR; a longer run of them is split
+NESTED_OPERATIONS = 16  # a deeper expression is split, to spare stacks and C compilers
 MULTIPLIED_POWER = 8  # the largest constant exponent that becomes multiplications
