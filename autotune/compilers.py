@@ -154,8 +154,21 @@ class OpenCLCompiler:
         if not code:
             for alias, folder in aliases.items():
                 log = log.replace(f"{alias}/", f"{folder}/")
-            raise CompileError(source.site.locate(log.strip()))
+            raise CompileError(source.site.locate(_heeding_lines(log.strip(), source.text)))
         return Binary(code, source.entry, tuple(parameters.splitlines()))
+
+
+def _heeding_lines(log: str, text: str) -> str:
+    """NVIDIA's OpenCL ignores #line, and counts through the whole text."""
+    lines = text.split("\n")
+
+    def place(found: re.Match[str]) -> str:
+        for distance, line in enumerate(reversed(lines[: int(found[1]) - 1])):
+            if mark := re.fullmatch(r'#line (\d+) "(.*)"', line):
+                return f"{mark[2]}:{int(mark[1]) + distance}"
+        return found[0]
+
+    return re.sub(r"<kernel>:(\d+)", place, log)
 
 
 def _alias(folder: str, opened: ExitStack) -> str:

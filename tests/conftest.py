@@ -58,6 +58,14 @@ def raw(request):
     return Dialect(request.param)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A GPU that many processes use takes seconds to report a trap, which is then a timeout."""
+    for item in items:
+        if "faulty" in item.fixturenames and item.callspec.params["raw"] == "cuda":
+            item.add_marker("exclusive")
+
+
 @pytest.fixture
 def faulty(raw):
     """Like `raw`, for kernels that trap or never end: OpenCL runs those only on a CPU."""

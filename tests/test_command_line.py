@@ -76,7 +76,8 @@ def test_the_doctor_tries_each_device(opencl, cache_dir):
 
 
 @pytest.mark.parametrize("command", ["doctor", "demo"])
-def test_with_nothing_usable_each_lack_has_a_cure(command, tmp_path):
+def test_with_nothing_usable_each_lack_has_a_cure(command, tmp_path, monkeypatch):
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     nothing = {"CC": "no-such-compiler", "CUDA_VISIBLE_DEVICES": "", "OCL_ICD_VENDORS": tmp_path}
     output = python("-m", "autotune", command, status=1, **nothing)
     assert "install gcc or clang" in output and "driver" in output and "pocl" in output.lower()

@@ -39,7 +39,7 @@ GOOD, NO_COMPILE, TOO_MUCH_SHARED, TOO_MANY_THREADS, HALF, TRAPS, STALLS, ALSO_G
 SPECIFICS = {
     "cuda": {
         "BOUNDS": "__launch_bounds__(64)",
-        "STALL": "for (long long start = clock64(); clock64() - start < 3000000000LL;) {}",
+        "STALL": "for (long long start = clock64(); clock64() - start < 5000000000LL;) {}",
     },
     "opencl": {"BOUNDS": "", "STALL": "while (((volatile GLOBAL float*)x)[0] >= 0) {}"},
 }
@@ -74,15 +74,18 @@ def children(parent):
 
 
 def test_every_kind_of_failure_in_one_search(faulty):
-    kernel = zoo(faulty, list(range(8)), reference=copy_reference, timeout=0.5)
+    kernel = zoo(faulty, list(range(8)), reference=copy_reference, timeout=1)
     library = pytest.importorskip("cupy") if faulty.platform == "cuda" else np
     x, y = library.asarray(floats(256)), library.zeros(256, "f")
     kernel(x, y)
     (report,) = kernel.reports
-    assert statuses(report, "FAULT") == {
+    found = statuses(report, "FAULT")
+    # PoCL 3 tells how much local memory a kernel has; PoCL 5 lets it run, and it crashes.
+    refusal = found.pop(TOO_MUCH_SHARED)
+    assert refusal in (("compile",) if faulty.platform == "cuda" else ("launch", "crash"))
+    assert found == {
         GOOD: "ok",
         NO_COMPILE: "compile",
-        TOO_MUCH_SHARED: "compile" if faulty.platform == "cuda" else "launch",
         TOO_MANY_THREADS: "launch",
         HALF: "wrong",
         TRAPS: "crash",
@@ -91,10 +94,10 @@ def test_every_kind_of_failure_in_one_search(faulty):
     }
     reasons = {trial.config["FAULT"]: trial.reason for trial in report.trials}
     assert "this one does not compile" in reasons[NO_COMPILE]
-    assert "shared" in reasons[TOO_MUCH_SHARED]
+    assert ("process ended" if refusal == "crash" else "shared") in reasons[TOO_MUCH_SHARED]
     assert "threads" in reasons[TOO_MANY_THREADS]
     assert "y[128]" in reasons[HALF]
-    assert "0.5 s" in reasons[STALLS]
+    assert "1 s" in reasons[STALLS]
     assert report.best.config["FAULT"] in (GOOD, ALSO_GOOD)
     assert (x + y).tolist() == (2 * floats(256)).tolist()
     assert not children(os.getpid())

@@ -99,14 +99,16 @@ def operations(folder, dtype):
     return load(folder, source), (a, b, *outputs.values()), results
 
 
-def find_wrong(name, got, expected):
+def find_wrong(name, got, expected, operands):
     if got.dtype.kind in "biu":
         return got != expected
     info, function = np.finfo(got.dtype), name.removeprefix("np.")
-    if got.dtype.kind == "f" and function in EXACT.split():
+    if got.dtype.kind == "f" and operands.kind != "c" and function in EXACT.split():
         is_same = (got == expected) & (np.signbit(got) == np.signbit(expected))
         return ~(is_same | np.isnan(got) & np.isnan(expected))
     floor = 16 * info.eps if got.dtype.kind == "c" or name == "math.lgamma" else info.tiny
+    if function == "hypot":  # a rounding error can carry the largest number to infinity
+        got, expected = np.minimum(got, info.max), np.minimum(expected, info.max)
     is_close = np.isclose(got, expected, rtol=32 * info.eps, atol=floor, equal_nan=True)
     if got.dtype.kind == "c" or name.startswith("math."):  # infinity and NaN are not told apart
         is_close |= ~np.isfinite(got) & ~np.isfinite(expected)
@@ -120,7 +122,7 @@ def test_every_operation(device, tmp_path, dtype):
     a, b, complaints = *arguments[:2], []
     for name, got, expected in results:
         with np.errstate(all="ignore"):
-            wrong = np.flatnonzero(find_wrong(name, got, expected))
+            wrong = np.flatnonzero(find_wrong(name, got, expected, a.dtype))
         complaints += (f"{name}({a[i]}, {b[i]}) = {got[i]}, not {expected[i]}" for i in wrong[:3])
     assert not complaints, "\n".join(complaints)
 

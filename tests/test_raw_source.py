@@ -11,6 +11,7 @@ from conftest import require
 from dialects import PRELUDES, floats
 
 import autotune as at
+from autotune import compilers
 
 PUT = "KERNEL put(GLOBAL float* x) { *x = VALUE; }\n"
 
@@ -102,6 +103,7 @@ SCRIPT = """
 from pathlib import Path
 import numpy as np
 import autotune as at
+from autotune import compilers
 
 @at.opencl(Path(__file__).with_name("put.cl"), params={"A": [1, 2, 3]}, where=lambda A: A < 3)
 def put(x):
@@ -206,3 +208,10 @@ def test_constants_are_filled_at_each_call(cupy):
             x = outer.zeros(4, "f")
             kernel(x, inner.full((2, 2), level, "f"), 3)
             assert x.tolist() == [0, 6 * level + 0.5, 3 * level + 0.5, 6 * level + 0.5]
+
+
+def test_a_log_that_ignores_line_directives_is_put_right():
+    text = '#define A 1\n#line 1 "first"\nok\n#line 7 "second"\nok\nbad\n'
+    log = "<kernel>:6:2: error; <kernel>:3:1: note; <kernel>:1:9: macro"
+    expected = "second:8:2: error; first:1:1: note; <kernel>:1:9: macro"
+    assert compilers._heeding_lines(log, text) == expected

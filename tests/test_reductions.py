@@ -54,7 +54,7 @@ def test_nvrtc_compiles_every_dtype(nvrtc, dtype):
 
 def test_blocks_of_any_shape(device):
     x = noise((9, 10, 71), "int32")[1:, 1:, 1:]
-    blocks = [(1, 1, 1), (5, 3, 2), (33, 1, 1), (64, 4, 2)]
+    blocks = [(1, 1, 1), (5, 3, 2), (33, 1, 1), (32, 4, 2)]  # NVIDIA's OpenCL stops at 256
     agree(norm, x, np.array([7], "int32"), configs=[tile(block=block) for block in blocks])
 
 

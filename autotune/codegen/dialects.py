@@ -165,8 +165,8 @@ class Host(Dialect):
         return f"AT_FUSED({self.math('fma', type)})"
 
     def options(self, *, fastmath: bool, has_exact_divide: bool) -> tuple[str, ...]:
-        # Arguments of different types may overlap.
-        flags = ("-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing")
+        # Arguments of different types may overlap, and a row is too short for memcpy to pay.
+        flags = ("-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-fno-builtin")
         return ("-w", "-ffp-contract=off", *flags)
 
     def swap(self, bits: int) -> str:

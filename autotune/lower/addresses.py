@@ -22,8 +22,6 @@ from autotune.lower.nest import (
 from autotune.lower.rewrite import names_in
 from autotune.lower.sites import Site
 
-# Compiled in when the fastest axis moves by it, as over an array of small structures.
-SMALL_STRIDE = 32
 _SMALL_STEP = 8
 
 
@@ -153,13 +151,14 @@ class Addresses:
     def _literal(site: Site, axis: int) -> int:
         return (site.forms[axis] or {}).get(LITERAL, 0)
 
-    def fix_small_strides(self, axes: Axes) -> None:
-        """Call before any offset is asked for."""
+    def fix_small_strides(self, axes: Axes, largest: int) -> None:
+        """Compiles in those that the fastest axis moves by, as over an array of structures.
+        Call it before any offset is asked for."""
         for track in self.tracks:
             strides = self._arguments[track.array.position].strides
             for axis, form in enumerate(track.forms):
                 moves = form and axes.leaders and (self._grid[axes.leaders[0]], None) in form
-                if moves and abs(strides[axis]) <= SMALL_STRIDE and 1 in map(abs, strides):
+                if moves and abs(strides[axis]) <= largest and 1 in map(abs, strides):
                     self._small.add((track.array.position, axis))
 
     def stride(self, array: ir.Array, axis: int) -> Offset:

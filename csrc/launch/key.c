@@ -9,10 +9,12 @@ static uint64_t mix(uint64_t hash, uint64_t word) {
 }
 
 static int64_t *add_view(int64_t *word, const at_view *view) {
+    /* Staging keeps a host array's place in a pack, but not in a sector. */
+    int alignment = view->place.platform == AT_CPU ? AT_PACK_BYTES : AT_SECTOR_BYTES;
     /* A raw OpenCL kernel needs other code for an array that starts inside its buffer. */
     bool is_inside = view->data.handle && view->data.offset;
     *word++ = AT_ARRAY | view->dtype << 2 | view->ndim << 8 | view->readonly << 14 |
-              is_inside << 15 | (view->data.offset & (AT_SECTOR_BYTES - 1)) << 16 |
+              is_inside << 15 | (view->data.offset & (alignment - 1)) << 16 |
               view->place.platform << 24 | (int64_t)view->place.index * ((int64_t)1 << 32);
     for (int axis = 0; axis < view->ndim; axis++) {
         *word++ = view->shape[axis];
