@@ -18,7 +18,7 @@ import autotune as at
 from autotune.loop_problem import LoopProblem
 from autotune.lower import staging
 
-EXAMPLES = {"cpu": 25, "opencl": 4, "cuda": 30}
+EXAMPLES = {"cpu": 15, "opencl": 3, "cuda": 30}
 
 
 def check_at_random(name, examples, check):

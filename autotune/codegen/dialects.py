@@ -34,6 +34,8 @@ class Dialect:
     """A statement that asks for an address to be cached."""
     load_ahead = ""
     """The body of a function that loads the 16-byte $T at `a`, and has what follows it cached."""
+    compiler_fence = '__asm__ __volatile__("" ::: "memory");'
+    """Keeps the compiler from moving accesses across it."""
     infinity: str
     nan: str
     helpers: ClassVar[dict[str, str]]
@@ -148,6 +150,7 @@ class Host(Dialect):
     table = "static const"
     aligned = "__attribute__((aligned({}), may_alias))"
     rolled = ""
+    compiler_fence = ""  # its options do that
     infinity = "__builtin_inff()"
     nan = '__builtin_nanf("")'
     helpers: ClassVar = {

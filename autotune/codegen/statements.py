@@ -35,6 +35,9 @@ class Printer(Expressions):
         super().__init__(dialect)
         self.nest = nest
         self.lines: list[str] = []
+        # Compilers assume that elements of different types never overlap.
+        overlapping = {each.buffer.type for each in nest.streams if not each.buffer.is_alone}
+        self._fence = dialect.compiler_fence * (len(overlapping) > 1)
         self._depth = 1
         self._serial = 0
         self._labels: dict[str, str] = {}
@@ -80,7 +83,9 @@ class Printer(Expressions):
             case Read():
                 self._read(statement)
             case Write():
+                self.line(self._fence)
                 self._write(statement)
+                self.line(self._fence)
             case Prefetch(place=place):
                 self.line(self.dialect.prefetch.format(f"&{self._lvalue(place)}"))
             case Atomic():
