@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
-from oracle import TILED, agree, noise, tile
+from oracle import TILED, agree, noise, ptx, tile
 
 import autotune as at
 
@@ -31,18 +31,24 @@ def test_interleaved_views(device):
     agree(add, x[:, 0], x[::-1, 2], x[:, 1], configs=[TILED])
 
 
-def test_an_iteration_sees_its_own_stores_through_any_name(device):
-    @at.kernel
-    def chain(a, b, bits):
-        for i in at.grid(a):
-            a[i] = 1
-            b[i] += a[i]
-            bits[i] ^= 1
-            b[i] = a[i] * 2
+@at.kernel
+def chain(a, b, bits):
+    for i in at.grid(a):
+        a[i] = 1
+        b[i] += a[i]
+        bits[i] ^= 1
+        b[i] = a[i] * 2
 
+
+def test_an_iteration_sees_its_own_stores_through_any_name(device):
     a, b = noise(41), noise(41, seed=1)
     agree(chain, a, b, noise(41, "int32"), configs=[TILED])
     agree(chain, a, a, a.view("int32"), configs=[TILED])
+
+
+def test_nvrtc_reloads_what_another_type_may_have_changed(nvrtc):
+    a = noise(41)
+    assert "ld.global.f32" in ptx(chain, a, a, a.view("int32")).partition("xor.b32")[2]
 
 
 def test_red_black_sweeps(device):

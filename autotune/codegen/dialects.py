@@ -66,6 +66,7 @@ class Cuda(Dialect):
     function = "static __device__ __forceinline__"
     table = "static __device__ const"
     restrict = "__restrict__"
+    compiler_fence = 'asm volatile("" ::: "memory");'
     prefetch = 'asm volatile("prefetch.global.L2 [%0];" :: "l"({}));'
     load_ahead = """
         #if __CUDA_ARCH__ >= 800
