@@ -13,27 +13,27 @@ from autotune.raw import Launch, cuda, opencl
 
 if _TYPE_CHECKING:
     from autotune.faults import synchronize
-    from autotune.history import reports
-    from autotune.loops import from_pystencils, kernel, stencil
-    from autotune.measure import Benchmark, benchmark
-    from autotune.orders import compare_layouts
+    from autotune.inspection.history import reports
+    from autotune.inspection.measure import Benchmark, benchmark
+    from autotune.inspection.orders import compare_layouts
+    from autotune.loops.kernel import from_pystencils, kernel, stencil
     from autotune.plan import Plan
     from autotune.report import Report, Trial
-    from autotune.searching import search
+    from autotune.searching.search import search
 
 # Each of these is imported on first use, so that `import autotune` stays cheap.
 _HOMES = {
-    "Benchmark": "measure",
+    "Benchmark": "inspection.measure",
     "Plan": "plan",
     "Report": "report",
     "Trial": "report",
-    "benchmark": "measure",
-    "compare_layouts": "orders",
-    "from_pystencils": "loops",
-    "kernel": "loops",
-    "reports": "history",
-    "search": "searching",
-    "stencil": "loops",
+    "benchmark": "inspection.measure",
+    "compare_layouts": "inspection.orders",
+    "from_pystencils": "loops.kernel",
+    "kernel": "loops.kernel",
+    "reports": "inspection.history",
+    "search": "searching.search",
+    "stencil": "loops.kernel",
     "synchronize": "faults",
 }
 

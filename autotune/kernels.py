@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from autotune.problem import Problem
     from autotune.report import Report
     from autotune.steps import Candidate
-    from autotune.tuner import Tuner
+    from autotune.tuning.tuner import Tuner
 
 Guard = tuple[object, str | None, object]
 
@@ -177,7 +177,7 @@ class Kernel(_core.Launcher):
 
     def _open(self, values: tuple[Any, ...], options: Options) -> Session:
         from autotune.builder import Builder
-        from autotune.tuner import Tuner
+        from autotune.tuning.tuner import Tuner
 
         names = self.__signature__.parameters
         owners = [_core.read(value, name) for name, value in zip(names, values, strict=True)]

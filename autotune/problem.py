@@ -10,8 +10,8 @@ from autotune.steps import EVERY_ARGUMENT, Binary, Source, Step
 
 if TYPE_CHECKING:
     from autotune.plan import Plan
-    from autotune.space import Space
-    from autotune.verify import Check
+    from autotune.searching.space import Space
+    from autotune.tuning.verify import Check
 
 Config = dict[str, Any]
 Spans = tuple[tuple[int, int], ...]

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import autotune as at
-from autotune import _core, orders
+from autotune import _core
+from autotune.inspection import orders
 
 
 @at.kernel(tune=False)

@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 from sample_reports import DATA, KEY, RECORD, REPORT, SIZES
 
-from autotune import cache_command
 from autotune.cache import Cache
+from autotune.commands import cache_command
 
 SECOND = replace(RECORD, key="f" * 64, report=replace(REPORT, kernel="saxpy"))
 

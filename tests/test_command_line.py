@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from autotune import demo, survey
 from autotune.__main__ import main
+from autotune.commands import demo, survey
 
 ROOT = Path(__file__).parents[1]
 JOB = """

@@ -14,7 +14,9 @@ from dialects import Dialect, floats, statuses
 from test_isolation import ALSO_GOOD, GOOD, HALF, NO_COMPILE, TRAPS, copy_reference, zoo
 
 import autotune as at
-from autotune import bench, devices, worker
+from autotune import devices
+from autotune.remote import worker
+from autotune.tuning import bench
 
 SPAWN = multiprocessing.get_context("spawn")
 

@@ -66,7 +66,7 @@ def children(parent):
     for folder in Path("/proc").glob("[0-9]*"):
         try:
             is_ours = int((folder / "stat").read_text().rpartition(")")[2].split()[1]) == parent
-            if is_ours and b"autotune.child" in (folder / "cmdline").read_bytes():
+            if is_ours and b"autotune.remote.child" in (folder / "cmdline").read_bytes():
                 found.append(int(folder.name))
         except OSError:
             continue

@@ -17,7 +17,7 @@ sys.path[:0] = {[str(TESTS), str(TESTS.parent)]!r}
 os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
 sys.modules["ipywidgets"] = None
 from sample_reports import REPORT
-from autotune import progress
+from autotune.tuning import progress
 progress.DELAY_S = 0
 """,
     "report": "REPORT",

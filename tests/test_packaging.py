@@ -72,7 +72,7 @@ def undocumented(name, value):
 
 
 def test_every_public_name_has_a_docstring():
-    from autotune.orders import Comparison
+    from autotune.inspection.orders import Comparison
 
     public = {name: getattr(at, name) for name in at.__all__}
     for returned in (type(at.layout(np.empty(1))), type(at.stats()), Comparison):

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from autotune import progress
-from autotune.progress import Progress
+from autotune.tuning import progress
+from autotune.tuning.progress import Progress
 
 
 class Terminal(io.StringIO):

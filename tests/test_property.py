@@ -15,7 +15,7 @@ from oracle import agree, load, memories, owner, ptx, same_bits, tile, twins
 from random_problems import Problem, index_expression, watch
 
 import autotune as at
-from autotune.loop_problem import LoopProblem
+from autotune.loops.problem import LoopProblem
 from autotune.lower import staging
 
 EXAMPLES = {"cpu": 15, "opencl": 3, "cuda": 30}

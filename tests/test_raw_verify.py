@@ -5,7 +5,7 @@ import pytest
 from dialects import floats, statuses
 
 import autotune as at
-from autotune import verify
+from autotune.tuning import verify
 
 TWICE = """
 KERNEL twice(GLOBAL T* x, GLOBAL T* y, int n) {

@@ -147,7 +147,7 @@ def test_numbers_have_three_digits(value, text):
 
 
 def test_the_warm_path_imports_nothing_heavy():
-    script = "import sys, autotune.cache, autotune.progress; print(*sys.modules)"
+    script = "import sys, autotune.cache, autotune.tuning.progress; print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     heavy = {"pandas", "matplotlib", "tqdm", "filelock", "html", "gzip", "platformdirs"}
     assert not heavy & set(output.split())

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autotune import _core, searching
-from autotune import space as space_module
-from autotune.searching import STRATEGIES, Search, search
-from autotune.space import Space
+from autotune import _core
+from autotune.searching import search as searching
+from autotune.searching import space as space_module
+from autotune.searching.search import STRATEGIES, Search, search
+from autotune.searching.space import Space
 
 SMALL = {"tile": [1, 2, 4, 8], "pad": [0, 1, 3], "kind": ["a", "b", "c"]}
 BOWL = {name: range(1, 9) for name in "wxyz"}
@@ -163,7 +164,7 @@ def test_a_huge_space_is_sampled_and_guided(where):
 
 def test_a_huge_space_needs_little_memory():
     script = f"""
-from autotune.searching import search
+from autotune.searching.search import search
 search({HUGE}, lambda c: sum(c.values()), where=lambda p0, p11: p0 != p11, evaluations=200)
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """

@@ -4,8 +4,8 @@ import json
 import numpy as np
 import pytest
 
-from autotune import space as space_module
-from autotune.space import Space
+from autotune.searching import space as space_module
+from autotune.searching.space import Space
 
 PARAMS = {"a": [4, 1, 2, 8], "mode": ["x", "y", "z"], "b": range(6), "flag": [False, True]}
 HUGE = {f"p{i}": range(1, 11) for i in range(12)}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autotune as at
-from autotune import loop_problem
+from autotune.loops import problem as loop_problem
 
 
 @pytest.fixture(autouse=True)

@@ -16,10 +16,10 @@ from autotune.raw.launch import Launch
 
 if TYPE_CHECKING:
     from autotune.builder import Builder
-    from autotune.constraints import Where
     from autotune.devices import Target
     from autotune.raw.function import Analysis
-    from autotune.space import Space
+    from autotune.searching.constraints import Where
+    from autotune.searching.space import Space
 
 Text = str | os.PathLike[str]
 Item = TypeVar("Item")
@@ -64,7 +64,7 @@ class Declaration:
 
     @cached_property
     def space(self) -> Space:
-        from autotune.space import Space
+        from autotune.searching.space import Space
 
         return Space(self.params, self.where)
 

@@ -23,11 +23,11 @@ from autotune.raw.function import constants_of, fingerprint, guards_of
 from autotune.raw.kernel import Declaration
 from autotune.raw.launch import Array, Launch, Scalar
 from autotune.raw.text import Text, spell_macros
-from autotune.space import Space
+from autotune.searching.space import Space
 from autotune.steps import Binary, Slot, Source, Step, Triple
 
 if TYPE_CHECKING:
-    from autotune.verify import Check
+    from autotune.tuning.verify import Check
 
 BLOCK_KEYS = ("block_x", "block_y", "block_z")
 FEW_THREADS = 2**16  # below this, the block alone is not worth a search

@@ -15,11 +15,11 @@ from autotune.raw.function import fingerprint
 from autotune.raw.kernel import Declaration, RawKernel
 
 if TYPE_CHECKING:
-    from autotune.verify import Check
+    from autotune.tuning.verify import Check
 
 
 def check_of(declaration: Declaration, target: Target) -> Check:
-    from autotune.verify import Check, Rules
+    from autotune.tuning.verify import Check, Rules
 
     reference = declaration.reference
 

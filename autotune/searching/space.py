@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.constraints import Points, Where, read_constraints
 from autotune.report.trial import Config
+from autotune.searching.constraints import Points, Where, read_constraints
 
 Value: TypeAlias = bool | int | float | str
 Point: TypeAlias = tuple[int, ...]  # for each parameter, the index of its value

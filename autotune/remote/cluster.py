@@ -14,17 +14,18 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
-from autotune import counters, devices, worker
-from autotune.bench import Outcome, Scene
+from autotune import counters, devices
 from autotune.builder import Builder
 from autotune.errors import warn
-from autotune.runner import Built, Runner, build
-from autotune.snapshot import Snapshot
+from autotune.remote import worker
+from autotune.remote.snapshot import Snapshot
+from autotune.remote.worker import Job, Reply, Request, Station
 from autotune.steps import Candidate, Source
-from autotune.worker import Job, Reply, Request, Station
+from autotune.tuning.bench import Outcome, Scene
+from autotune.tuning.runner import Built, Runner, build
 
 if TYPE_CHECKING:
-    from autotune.verify import Check
+    from autotune.tuning.verify import Check
 
 MOST_SLOTS = 1024  # threads of all workers together that a search will use
 _HOLD_S = 0.05

@@ -20,7 +20,7 @@ from autotune.report import Report
 from autotune.steps import Candidate
 
 if TYPE_CHECKING:
-    from autotune.bench import Scene
+    from autotune.tuning.bench import Scene
 
 _SLAB_SHARES = (1 / 4, 1 / 16, 1 / 64)
 
@@ -118,8 +118,8 @@ class Tuner:
 
     def _search_alone(self, problem: Problem, prefix: Sequence[Candidate]) -> Choice:
         start = time.monotonic()
-        from autotune.runner import open_runner
-        from autotune.trials import Trials
+        from autotune.tuning.runner import open_runner
+        from autotune.tuning.trials import Trials
 
         target, options = self._builder.target, self._options
         for part, scene in self._parts(problem, prefix):
@@ -152,7 +152,7 @@ class Tuner:
         self, problem: Problem, prefix: Sequence[Candidate]
     ) -> Iterator[tuple[Problem, Scene]]:
         """The problem and then, in case memory is short, ever smaller slabs of it."""
-        from autotune.bench import Scene
+        from autotune.tuning.bench import Scene
 
         scratch = problem.scratch
         for launch in prefix:

@@ -1,4 +1,4 @@
-"""The far side of autotune.isolation: a process that holds a Bench and is sent only data."""
+"""The far side of autotune.remote.isolation: a process that holds a Bench and is sent only data."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 
 from autotune import devices
-from autotune.bench import Bench, Phase
 from autotune.errors import Error
-from autotune.snapshot import Snapshot
+from autotune.remote.snapshot import Snapshot
+from autotune.tuning.bench import Bench, Phase
 
 
 def serve() -> None:

@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from autotune.constraints import Points
-from autotune.space import Point, Space, TooSparseError
+from autotune.searching.constraints import Points
+from autotune.searching.space import Point, Space, TooSparseError
 
 RANDOM_POINTS = 1024
 NEIGHBOURS = 1024

@@ -1,4 +1,4 @@
-"""The far side of autotune.cluster: what an executor's worker does with a request."""
+"""The far side of autotune.remote.cluster: what an executor's worker does with a request."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from autotune import devices, options
-from autotune.bench import Bench, Scene
 from autotune.builder import digest
 from autotune.compilers import compiler_for
 from autotune.devices import Target
 from autotune.errors import DeviceError, Error
-from autotune.isolation import IsolatedBench
-from autotune.snapshot import Snapshot
+from autotune.remote.isolation import IsolatedBench
+from autotune.remote.snapshot import Snapshot
+from autotune.tuning.bench import Bench, Scene
 
 IDLE_S = 60.0  # a worker that missed the end of a search frees its memory after this long
 

@@ -17,7 +17,7 @@ from autotune.report.trial import Status
 from autotune.steps import EVERY_ARGUMENT, Binary, Candidate
 
 if TYPE_CHECKING:
-    from autotune.verify import Expectation, Rules, Verifier
+    from autotune.tuning.verify import Expectation, Rules, Verifier
 
 Phase = Literal["first", "probe", "timing"]
 """Of a trial: a first run, for which a driver may still compile; one on altered inputs; samples."""
@@ -148,7 +148,7 @@ class Bench:
     def _verifier_for(
         self, rules: Rules, candidate: Candidate, model: Candidate | None
     ) -> Verifier:
-        from autotune.verify import Verifier, expect
+        from autotune.tuning.verify import Verifier, expect
 
         expectation = self._scene.expectation
         if self._verifier is None or not (expectation or model):

@@ -10,15 +10,15 @@ from statistics import median
 from typing import Any
 
 from autotune import counters
-from autotune.bench import Outcome
 from autotune.errors import CompileError, TuningError, warn
 from autotune.options import Options
 from autotune.problem import Config, Problem, UnfitError
-from autotune.progress import Progress
 from autotune.report.trial import Trial
-from autotune.runner import Built, Runner
-from autotune.searching import Search
+from autotune.searching.search import Search
 from autotune.steps import Candidate, Source
+from autotune.tuning.bench import Outcome
+from autotune.tuning.progress import Progress
+from autotune.tuning.runner import Built, Runner
 
 FINALISTS = 4
 TIE = 1.005  # the default wins unless it is slower by more than this

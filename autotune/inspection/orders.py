@@ -13,8 +13,8 @@ import numpy as np
 from autotune import _core
 from autotune._core import Mirror, View
 from autotune.builder import make_recipe
+from autotune.inspection.measure import COLUMNS, Benchmark, copy, measure, open_call, open_copy
 from autotune.kernels import Kernel, Session
-from autotune.measure import COLUMNS, Benchmark, copy, measure, open_call, open_copy
 from autotune.report.tables import Table
 from autotune.steps import mask
 

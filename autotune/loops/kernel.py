@@ -13,7 +13,7 @@ from autotune._core import View
 from autotune.builder import Builder
 from autotune.frontend import ArrayInfo, Definition
 from autotune.kernels import Call, Kernel
-from autotune.loop_problem import LoopProblem
+from autotune.loops.problem import LoopProblem
 from autotune.options import Options, Settings, check
 
 Function = Callable[..., Any]

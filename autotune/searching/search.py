@@ -11,10 +11,10 @@ from typing import Any, SupportsFloat, SupportsIndex
 import numpy as np
 
 from autotune import _core
-from autotune.constraints import Points, Where
 from autotune.report.trial import Config
-from autotune.sampling import Sampler
-from autotune.space import Point, Space, Value
+from autotune.searching.constraints import Points, Where
+from autotune.searching.sampling import Sampler
+from autotune.searching.space import Point, Space, Value
 
 STRATEGIES = ("auto", "exhaustive", "random")
 MAX_POOL = 2**15  # the model weighs every point of a space up to this size, and samples of others

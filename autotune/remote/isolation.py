@@ -15,14 +15,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from autotune.bench import Outcome, Phase
 from autotune.devices import Target
 from autotune.errors import DeviceError
 from autotune.steps import Candidate
+from autotune.tuning.bench import Outcome, Phase
 
 if TYPE_CHECKING:
+    from autotune.remote.snapshot import Snapshot
     from autotune.report.trial import Status
-    from autotune.snapshot import Snapshot
 
 FIRST_TIMEOUT_S = 30.0  # the default until a candidate has worked; then, this many of its runs:
 TIMEOUT_RUNS = 30
@@ -30,7 +30,7 @@ LEAST_TIMEOUT_S = 3.0
 _COMPILE_GRACE_S = 3.0  # PoCL compiles for each work-group size at its first launch
 _PATIENCE_S = 300.0  # for what runs no kernel: starting, copying, comparing
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from autotune.child import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from autotune.remote.child import serve; serve()"
 
 
 class _LostError(Exception):
@@ -122,7 +122,7 @@ class IsolatedBench:
 
 
 class _Child:
-    """A fresh interpreter that runs autotune.child. Its standard input is a socket to us."""
+    """A fresh interpreter that runs autotune.remote.child. Its standard input is a socket to us."""
 
     def __init__(self, target: Target) -> None:
         self.has_scene = False
@@ -131,7 +131,7 @@ class _Child:
         self._socket.setblocking(True)
         theirs.setblocking(True)
         self._connection = Connection(os.dup(self._socket.fileno()))
-        paths = [*map(str, sys.path), str(Path(__file__).parents[1])]
+        paths = [*map(str, sys.path), str(Path(__file__).parents[2])]
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _START, *paths],

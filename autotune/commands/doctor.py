@@ -14,14 +14,14 @@ import autotune as at
 from autotune import _core
 from autotune.cache import Cache
 from autotune.cache.files import make_folder
+from autotune.commands.survey import Finding, survey
 from autotune.options import Options, resolve
 from autotune.report.tables import number, printable
-from autotune.survey import Finding, survey
 
 
 def run() -> int:
     """Print the findings. The exit status is 1 if no device can run a kernel."""
-    print(f"autotune in {Path(__file__).parent}")
+    print(f"autotune in {Path(__file__).parents[1]}")
     print(f"Python {platform.python_version()}, NumPy {np.__version__}, {platform.platform()}")
     for name in sorted(name for name in os.environ if name.startswith("AUTOTUNE_")):
         print(printable(f"{name}={os.environ[name]}"))

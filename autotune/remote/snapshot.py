@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotune._core import Device, Mirror, View
-from autotune.bench import Scene
+from autotune.tuning.bench import Scene
 
 
 class _Array(NamedTuple):

@@ -17,7 +17,7 @@ from autotune.codegen.dialects import DIALECTS
 from autotune.codegen.statements import FIRST_FAULT
 from autotune.devices import Limits
 from autotune.errors import DeviceError, KernelError
-from autotune.loop_launch import ANY_BLOCK, Launch, Region, plan_launch
+from autotune.loops.launch import ANY_BLOCK, Launch, Region, plan_launch
 from autotune.lower import traffic, variants
 from autotune.lower.nest import SECTOR_BYTES, Atomic, evaluate
 from autotune.lower.specialise import Settings, Specialised
@@ -29,7 +29,7 @@ from autotune.problem import Config, Problem, Spans, Traffic, buckets
 from autotune.steps import Binary, Slot, Source, Step, Triple, mask
 
 if TYPE_CHECKING:
-    from autotune.space import Space
+    from autotune.searching.space import Space
 
 TILE_KEYS = ("tile_x", "tile_y", "tile_z", "repeat")
 BLOCK_KEYS = ("block_x", "block_y", "block_z")
@@ -117,7 +117,7 @@ class LoopProblem(Problem):
 
     @cached_property
     def space(self) -> Space:
-        from autotune.space import Space
+        from autotune.searching.space import Space
 
         tiles = filter(self._fits, self._wishes)
         return Space.of([_config(tile, block) for tile in tiles for block in self._blocks(tile)])

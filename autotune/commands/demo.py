@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 import autotune as at
 from autotune import devices
+from autotune.commands.survey import survey
 from autotune.options import resolve
 from autotune.report.analysis import describe
 from autotune.report.tables import Table, number, percent
-from autotune.survey import survey
 
 RATE = 0.1
 SIDE_ON_CPU, SIDE_ON_GPU = 192, 384

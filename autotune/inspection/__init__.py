@@ -1,0 +1,1 @@
+"""Questions about a kernel: how fast it is, in which layout, and what was tuned."""

@@ -1,0 +1,1 @@
+"""Trials in other processes: an isolated child, or an executor's workers."""

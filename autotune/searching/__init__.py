@@ -1,0 +1,1 @@
+"""Spaces of configurations, and the order in which to try them."""
