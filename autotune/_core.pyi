@@ -139,6 +139,7 @@ class Recipe:
         stream: int | None = None,
         fault: memoryview | None = None,
         guards: tuple[tuple[object, str | None, object], ...] = (),
+        files: tuple[tuple[bytes, int], ...] = (),
         message: str | None = None,
         while_capturing: bool = False,
     ) -> Recipe: ...

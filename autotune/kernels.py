@@ -33,6 +33,8 @@ class Call(NamedTuple):
     """The positions of the scalars whose values it depends on; read once the steps are made."""
     guards: tuple[Guard, ...] = ()
     """The captured names that it depends on."""
+    files: tuple[tuple[bytes, int], ...] = ()
+    """The path of each file that it depends on, and when that was changed, in nanoseconds."""
 
 
 class Session(NamedTuple):
@@ -170,6 +172,7 @@ class Kernel(_core.Launcher):
             stream=session.options.stream,
             fault=words[device] if checks_bounds else None,
             guards=session.call.guards,
+            files=session.call.files,
             message=self._announce(launches) if session.options.verbose else None,
             while_capturing=session.while_capturing,
         )

@@ -51,6 +51,20 @@ def test_files_as_editors_save_them(raw, tmp_path):
         assert result_of(raw(folder / "put.src")(put)) == value
 
 
+def test_a_warm_kernel_notices_an_edit(raw, tmp_path):
+    source, header = tmp_path / "put.src", tmp_path / "value.h"
+    source.write_text('#include "value.h"\n' + PUT)
+    header.write_text("#define VALUE 3\n")
+    kernel = raw(source)(put)
+    assert result_of(kernel) == 3
+    header.write_text("#define VALUE 4\n")
+    assert result_of(kernel) == 4
+    source.write_text("#define VALUE 5\n" + PUT)
+    assert result_of(kernel) == 5
+    source.unlink()
+    assert result_of(kernel) == 5
+
+
 def test_headers_are_found_and_watched(compile_only, tmp_path, spent):
     for value, compiles in ((1, 1), (1, 0), (2, 1)):
         (tmp_path / "outer.h").write_text('#include "marked.h"\n')

@@ -126,7 +126,9 @@ class LoopProblem(Problem):
     def _wishes(self) -> list[Tile]:
         if self._target.platform == "cpu":  # its compiler packs, and its blocks are the tiles
             return [Tile()]
-        return variants.tiles(self._nest, [2**size for size in self.sizes])
+        tiles = variants.tiles(self._nest, [2**size for size in self.sizes])
+        # OpenCL on a CPU vectorises across threads, and is slow to compile.
+        return list(dict.fromkeys([Tile(), *tiles[:2]])) if self._target.is_cpu else tiles
 
     def _fits(self, tile: Tile) -> bool:
         has_room = math.prod(self.lowered.fixed_block or ()) <= self._limits(tile).threads

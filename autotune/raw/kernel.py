@@ -121,7 +121,7 @@ class RawKernel(Kernel):
         from autotune.raw.problem import RawProblem
 
         problem = RawProblem(self._declaration, arguments, builder, options)
-        return Call([problem], problem.deciding, problem.guards)
+        return Call([problem], problem.deciding, problem.guards, problem.files)
 
 
 def _decorator(platform: str, settings: dict[str, Any], **declared: Any) -> Decorator:

@@ -51,6 +51,7 @@ class RawProblem(Problem):
         self._launch = launch = self._launch_of(self._first)
         self._text = Text(declaration, self._macros_that_might_name_files())
         self.guards = guards_of(declaration.function)
+        self.files = tuple((bytes(path), stamp) for path, stamp in self._text.files.items())
         self.deciding = {at for at, each in enumerate(self._values) if not isinstance(each, Scalar)}
         extents = [size for each in self._arrays for size in each.shape]
         self.sizes = buckets((*extents, *geometry.threads_of(launch)))

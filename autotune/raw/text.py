@@ -45,20 +45,22 @@ class Text:
 
     def __init__(self, declaration: Declaration, macros: str) -> None:
         script = inspect.unwrap(declaration.function).__code__.co_filename
+        self.files: dict[Path, int] = {}
+        """When each of the user's files was last changed, from before it was read."""
         pieces, origins, folders = [], [], []
         for number, part in enumerate(declaration.parts):
             name = f"autotune_source_{number}_"
             if isinstance(part, str):
                 text, origin = part.removeprefix("\ufeff"), _origin(part, script, declaration.lines)
             else:
-                text, origin = _read(Path(part)), (os.fspath(part), 1)
+                text, origin = _read(Path(part), self.files), (os.fspath(part), 1)
             pieces.append(f'#line 1 "{name}"\n{text}\n\n')
             origins.append((name, *origin))
             folders.append(os.path.dirname(os.path.abspath(script if text is part else origin[0])))
         self.body = "".join(pieces)
         folders = list(dict.fromkeys([*folders, *declaration.include_dirs]))
         searched = [*folders, *_folders_in(declaration.flags)]
-        headers, lacks_some = _headers(macros + self.body, searched)
+        headers, lacks_some = _headers(macros + self.body, searched, self.files)
         texts = [each.text for each in headers]
         self.includes = digest(texts) if texts else ""
         self.requires_block = any("reqd_work_group_size" in each for each in (self.body, *texts))
@@ -102,7 +104,8 @@ def _value(name: str, value: Any) -> str:
     return _TYPES[value] if value == "bfloat16" else value
 
 
-def _read(path: Path) -> str:
+def _read(path: Path, files: dict[Path, int]) -> str:
+    files.setdefault(path.absolute(), path.stat().st_mtime_ns)
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
@@ -119,7 +122,7 @@ def _folders_in(flags: tuple[str, ...]) -> Iterator[str]:
             yield match[1] or following
 
 
-def _headers(text: str, folders: list[str]) -> tuple[list[_Header], bool]:
+def _headers(text: str, folders: list[str], files: dict[Path, int]) -> tuple[list[_Header], bool]:
     """Every header that might be included, and whether any was not found."""
     found: dict[tuple[str, Path], _Header] = {}
     lacks_some = False
@@ -131,7 +134,7 @@ def _headers(text: str, folders: list[str]) -> tuple[list[_Header], bool]:
             lacks_some |= not paths
             for path in (each for each in paths if (name, each) not in found):
                 has_mark = path == paths[0] and path.read_bytes().startswith(codecs.BOM_UTF8)
-                found[name, path] = header = _Header(name, path, _read(path), has_mark)
+                found[name, path] = header = _Header(name, path, _read(path, files), has_mark)
                 pending.append((header.text, [str(path.parent)]))
     return list(found.values()), lacks_some
 

@@ -1,5 +1,9 @@
-/* Whether the names that a recipe has compiled in still have the same values. */
+/* Whether the names and files that a recipe has compiled in are still the same. */
 #include "python/objects.h"
+
+#include <sys/stat.h>
+
+#include "backend/cpu.h"
 
 /* The bytes of a NumPy table, which can change in place; None for any other value. */
 static PyObject *contents_of(PyObject *value) {
@@ -65,5 +69,30 @@ bool at_guards_hold(PyObject *prepared) {
             return false;
         }
     }
+    return true;
+}
+
+static bool is_unedited(PyObject *file) {
+    const char *path = NULL;
+    long long changed = 0;
+    struct stat status;
+    if (!PyArg_ParseTuple(file, "yL", &path, &changed)) {
+        PyErr_Clear();
+        return false;
+    }
+    return stat(path, &status) != 0 ||
+           status.st_mtim.tv_sec * 1000000000LL + status.st_mtim.tv_nsec == changed;
+}
+
+bool at_files_hold(at_recipe_object *recipe) {
+    /* A file system can be slower than a launch, so looking gets a fixed share of the time. */
+    const double share = 1.0 / 24;
+    double start = recipe->files ? at_now_us() : 0;
+    if (!recipe->files || start < recipe->files_due_us)
+        return true;
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(recipe->files); at++)
+        if (!is_unedited(PyTuple_GET_ITEM(recipe->files, at)))
+            return false;
+    recipe->files_due_us = start + (at_now_us() - start) / share;
     return true;
 }

@@ -72,9 +72,9 @@ static bool is_captured(const at_recipe *recipe, const at_argument arguments[], 
     return stream && at_cuda_capturing(recipe->device, stream, &capturing, NULL) && capturing;
 }
 
-static bool is_current(const at_recipe_object *found, const at_argument arguments[], int count) {
+static bool is_current(at_recipe_object *found, const at_argument arguments[], int count) {
     return (!found->while_capturing || is_captured(&found->recipe, arguments, count)) &&
-           at_guards_hold(found->guards);
+           at_guards_hold(found->guards) && at_files_hold(found);
 }
 
 static PyObject *prepare(launcher *self, PyObject *const bound[], const at_argument arguments[],

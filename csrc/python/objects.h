@@ -30,6 +30,8 @@ typedef struct {
     int distinct_count;
     PyObject *sources; /* keeps the device, the programs and the constants alive */
     PyObject *guards;
+    PyObject *files;      /* (path, time of change) pairs, or NULL */
+    double files_due_us;  /* when they are next looked at */
     PyObject *message;    /* printed at each call, or None */
     bool while_capturing; /* untuned because of a graph capture, and no good outside one */
     bool lends_bytes; /* it fills a symbol from host memory of its own, which a graph would read */
@@ -55,5 +57,8 @@ bool at_read_argument(PyObject *object, PyObject *name, const at_view *sibling, 
 /* Captured names, as (holder, name, value), made ready for at_guards_hold. */
 PyObject *at_guards_prepare(PyObject *guards);
 bool at_guards_hold(PyObject *prepared);
+
+/* False if one of the recipe's files has been edited. A file that has gone does not count. */
+bool at_files_hold(at_recipe_object *);
 
 #endif

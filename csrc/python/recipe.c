@@ -121,20 +121,21 @@ static bool read_steps(at_recipe_object *self, PyObject *steps, PyObject *sequen
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"device", "steps",   "sequence",        "stream", "fault",
-                            "guards", "message", "while_capturing", NULL};
+    static char *names[] = {"device", "steps", "sequence", "stream",          "fault",
+                            "guards", "files", "message",  "while_capturing", NULL};
     at_device_object *device = NULL;
     PyObject *steps = NULL;
     PyObject *sequence = NULL;
     PyObject *stream = Py_None;
     PyObject *fault = Py_None;
     PyObject *guards = NULL;
+    PyObject *files = NULL;
     PyObject *message = Py_None;
     int while_capturing = 0;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!O!|$OOO!Op", names, &at_device_type,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!O!|$OOO!O!Op", names, &at_device_type,
                                      &device, &PyTuple_Type, &steps, &PyTuple_Type, &sequence,
-                                     &stream, &fault, &PyTuple_Type, &guards, &message,
-                                     &while_capturing))
+                                     &stream, &fault, &PyTuple_Type, &guards, &PyTuple_Type, &files,
+                                     &message, &while_capturing))
         return NULL;
     at_recipe_object *self = (at_recipe_object *)type->tp_alloc(type, 0);
     if (!self)
@@ -146,6 +147,7 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) 
     };
     self->while_capturing = while_capturing;
     self->message = Py_NewRef(message);
+    self->files = files && PyTuple_GET_SIZE(files) > 0 ? Py_NewRef(files) : NULL;
     self->sources = PyTuple_Pack(2, device, steps);
     self->guards = self->sources ? at_guards_prepare(guards) : NULL;
     if (!self->guards || (stream != Py_None && !at_convert_handle(stream, &self->recipe.stream)) ||
@@ -171,6 +173,7 @@ static void destroy(PyObject *object) {
     PyMem_Free(self->recipe.steps);
     Py_XDECREF(self->sources);
     Py_XDECREF(self->guards);
+    Py_XDECREF(self->files);
     Py_XDECREF(self->message);
     Py_TYPE(self)->tp_free(self);
 }
