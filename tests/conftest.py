@@ -1,3 +1,4 @@
+import ctypes
 import functools
 import os
 
@@ -31,6 +32,15 @@ def require(need):
     """Skips the test without "cpu", "opencl", "cuda" or "nvrtc". CI must have all but a GPU."""
     if reason := absence(need):
         (pytest.fail if IN_CI and need != "cuda" else pytest.skip)(reason)
+
+
+@pytest.fixture(autouse=True)
+def subnormals_survive():
+    """Loading a library built with -ffast-math, as pystencils' are, flushes them from then on."""
+    libm, saved = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(256)
+    libm.fegetenv(saved)
+    yield
+    libm.fesetenv(saved)
 
 
 @pytest.fixture(autouse=True)

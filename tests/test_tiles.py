@@ -85,3 +85,24 @@ def test_structures_are_stored_through_shared_memory(device, shape, dtype):
     reverse_fields.py_func(src, expected)
     np.testing.assert_array_equal(dst, expected)
     assert ("stage[" in kernel.explain(src, dst)[0].source) == (device != "cpu")
+
+
+@at.kernel
+def add(a, b, out):
+    for p in at.grid(out):
+        out[p] = a[p] + b[p]
+
+
+@pytest.mark.parametrize("shape", [(44, 52), (20, 3, 36), (12, 3, 5, 24)])
+@pytest.mark.parametrize(("dtype", "width"), [(np.float32, 4), (np.float64, 2)])
+def test_crossing_loads_are_exchanged_through_shared_memory(device, shape, dtype, width):
+    random = np.random.default_rng(0)
+    ragged = (slice(-1), ..., slice(-3))
+    a, b = random.random(shape, dtype)[ragged], random.random(shape[::-1], dtype).T[ragged]
+    for block in [(8, 4, 1), (3, 5, 2)]:
+        whole, expected = np.zeros((2, *shape), dtype)
+        kernel = pinned(add, (width, width, 1), block)
+        kernel(a, b, whole[ragged])
+        expected[ragged] = a + b
+        np.testing.assert_array_equal(whole, expected)
+    assert ("stage[" in kernel.explain(a, b, whole[ragged])[0].source) == (device != "cpu")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from autotune import ir
 from autotune.codegen.dialects import DIALECTS
 from autotune.codegen.statements import Printer
+from autotune.lower.exchange import SHIFT
 from autotune.lower.integers import limits
 from autotune.lower.nest import Atomic, Buffer, Check
 from autotune.lower.rewrite import Body, all_of, compare, nodes, operands
@@ -53,7 +54,7 @@ def generate(thread: Thread, platform: str, bounds: tuple[int, int]) -> Generate
 
 class _Kernel(Printer):
     def __init__(self, thread: Thread, platform: str, bounds: tuple[int, int]) -> None:
-        super().__init__(DIALECTS[platform], thread.nest)
+        super().__init__(DIALECTS[platform], thread.nest, thread.exchange)
         self.thread, self.bounds = thread, bounds
         self.index = self.type(self.nest.index_type)
         self.axes = range(min(self.nest.ndim, 3))
@@ -164,10 +165,29 @@ class _GpuKernel(_Kernel):
             values = (f"{x} + {width} * ({y} + {height} * {z})", x, width)
             for var, value in zip(Member.of(self.nest), values, strict=True):
                 self.let(var, value)
+        if self.thread.exchange:
+            self._exchange()
         self._run_inside(self.axes, self.thread.body)
         if self.thread.stage:
             self.line(self.barrier)
             self._run_inside(self.axes[1:], self.thread.flush)
+
+    def _exchange(self) -> None:
+        x, y, z = (self.builtin(self.member, axis) for axis in range(3))
+        width, height = (self.builtin(self.size, axis) for axis in range(2))
+        magic = self.expr(ir.Param("heightmagic", self.nest.index_type))
+
+        def let(**values: str) -> None:
+            for name, value in values.items():
+                self.let(ir.Var(name, self.nest.index_type), value)
+
+        let(rank=f"{x} + {width} * {y}", across=f"rank * {magic} >> {SHIFT}")
+        let(down=f"rank - across * {height}", u0=f"t0 - {x} + across", u1=f"t1 - {y} + down")
+        with self.braces():
+            let(t0="u0", t1="u1", slot=f"across + ({width} + 1) * (down + {height} * {z})")
+            self._run_inside(self.axes, self.thread.preload)
+        self.line(self.barrier)
+        let(slot=f"{x} + ({width} + 1) * ({y} + {height} * {z})")
 
     def _run_inside(self, axes: range, body: Body) -> None:
         inside = " && ".join(f"{self.flat(axis)} < {self.count(axis)}" for axis in axes)
@@ -177,6 +197,9 @@ class _GpuKernel(_Kernel):
 
     def stage_type(self) -> list[str]:
         """That of the stage's elements, if there is one."""
+        if self.exchanged:
+            place = self.exchanged[0]
+            return [self.pack_type(place, self.nest.pack_width(place.stream))]
         return [self.stored(self.thread.stage.memory.type)] if self.thread.stage else []
 
 

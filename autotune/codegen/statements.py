@@ -11,6 +11,7 @@ from autotune import ir
 from autotune.codegen.atomics import atomic_function
 from autotune.codegen.dialects import Dialect
 from autotune.codegen.expressions import Expressions, part_of
+from autotune.lower.exchange import Exchange, Share, slot_count
 from autotune.lower.nest import (
     PACK_BYTES,
     Accumulate,
@@ -31,9 +32,10 @@ FIRST_FAULT = ir.Param("first_fault", ir.Type("uint32"))
 
 
 class Printer(Expressions):
-    def __init__(self, dialect: Dialect, nest: Nest) -> None:
+    def __init__(self, dialect: Dialect, nest: Nest, exchange: Exchange | None) -> None:
         super().__init__(dialect)
         self.nest = nest
+        self.exchanged = exchange.places if exchange else ()
         self.lines: list[str] = []
         # Compilers assume that elements of different types never overlap.
         overlapping = {each.buffer.type for each in nest.streams if not each.buffer.is_alone}
@@ -86,6 +88,10 @@ class Printer(Expressions):
                 self.line(self._fence)
                 self._write(statement)
                 self.line(self._fence)
+            case Share(number=number):
+                place = self.exchanged[number]
+                pack = self._lvalue(place, self.nest.pack_width(place.stream))
+                self.line(f"{self._slot(place)} = {pack};")
             case Prefetch(place=place):
                 self.line(self.dialect.prefetch.format(f"&{self._lvalue(place)}"))
             case Atomic():
@@ -194,9 +200,9 @@ class Printer(Expressions):
         pointer, element = self._address(place)
         if width == 1:
             return f"{pointer}[{element}]"
-        return f"*({self.pointer(place.stream, self._pack(place, width))})&{pointer}[{element}]"
+        return f"*({self.pointer(place.stream, self.pack_type(place, width))})&{pointer}[{element}]"
 
-    def _pack(self, place: Place, width: int) -> str:
+    def pack_type(self, place: Place, width: int) -> str:
         type = self.nest.streams[place.stream].buffer.type
         element = self.stored(type)
         name, aligned = f"{element}x{width}", self.dialect.aligned.format(width * type.size)
@@ -208,7 +214,7 @@ class Printer(Expressions):
         elements = [self._lvalue(read.place, width)]
         if width > 1:
             name = self._fresh("pack")
-            self.line(f"const {self._pack(read.place, width)} {name} = {self._fetch(read)};")
+            self.line(f"const {self.pack_type(read.place, width)} {name} = {self._fetch(read)};")
             elements = [f"{name}.v[{lane}]" for lane in range(width)]
         for var, element in zip(read.vars, elements, strict=True):
             if var:
@@ -216,23 +222,30 @@ class Printer(Expressions):
 
     def _fetch(self, read: Read) -> str:
         """A warp takes only a short run of each row that it crosses, but its block takes more."""
+        if read.place in self.exchanged:
+            return self._slot(read.place)
         stream, width = read.place.stream, len(read.vars)
         buffer, lvalue = self.nest.streams[stream].buffer, self._lvalue(read.place, width)
         is_constant = buffer.is_alone and not buffer.is_written
         is_whole = width * buffer.type.size == PACK_BYTES
         if not (self.dialect.load_ahead and self.nest.crosses(stream) and is_constant and is_whole):
             return lvalue
-        pack = self._pack(read.place, width)
+        pack = self.pack_type(read.place, width)
         name, body = f"at_load_ahead_{pack}", self.dialect.load_ahead.replace("$T", pack)
         self.define(name, f"{pack} {name}(const {pack} *a)", body)
         return f"{name}({lvalue.removeprefix('*')})"
+
+    def _slot(self, place: Place) -> str:
+        return (
+            f"stage[slot + {self.expr(times(slot_count(self.nest), self.exchanged.index(place)))}]"
+        )
 
     def _write(self, write: Write) -> None:
         type, width = self.nest.streams[write.place.stream].buffer.type, len(write.values)
         value = ", ".join(self.storable(each, type) for each in write.values)
         if width > 1:
             name = self._fresh("pack")
-            self.line(f"const {self._pack(write.place, width)} {name} = {{{{{value}}}}};")
+            self.line(f"const {self.pack_type(write.place, width)} {name} = {{{{{value}}}}};")
             value = name
         self.line(f"{self._lvalue(write.place, width)} = {value};")
 

@@ -91,7 +91,10 @@ def plan_launch(loop: Specialised, region: Region, thread: Thread, block: Triple
         first, stop = ((end - view.offset) // view.itemsize for end in region.spans[position])
         values |= {f"low{stream}": first - min(reach), f"high{stream}": stop - 1 - max(reach)}
     shared = 0
-    if stage := thread.stage:
+    if thread.exchange:
+        shared, layout = thread.exchange.layout(block)
+        values |= layout
+    elif stage := thread.stage:
         shared = math.prod(block) * stage.thread_bytes
         values["stagephase"] = loop.addresses.sector_phase(stage.stream)
     grid = (math.prod(grid), 1, 1) if nest.is_linear else grid

@@ -152,14 +152,14 @@ class LoopProblem(Problem):
         if target.platform == "cpu":
             return _core.cpu_blocks(room, target.cores, crossed)
         most = min(self._limits(tile).threads, self._thread(tile).bounds[0])
-        if stage := self._thread(tile).stage:
-            most = min(most, target.limits.shared // stage.thread_bytes)
+        if shared_bytes := self._thread(tile).shared_bytes:
+            most = min(most, target.limits.shared // shared_bytes)
         blocks = _core.gpu_blocks(room, most, target.limits.block, crossed)
         lets_runtime_choose = target.platform == "opencl" and self._takes_any_block(tile)
         return blocks + [ANY_BLOCK] * lets_runtime_choose
 
     def _takes_any_block(self, tile: Tile) -> bool:
-        needs_block = tile.repeat > 1 or self._nest.is_linear or self._thread(tile).stage
+        needs_block = tile.repeat > 1 or self._nest.is_linear or self._thread(tile).shared_bytes
         has_room = self._limits(tile) == self._target.limits
         return self._target.platform == "opencl" and has_room and not needs_block
 
@@ -217,7 +217,7 @@ class LoopProblem(Problem):
         text, buffers, checks_bounds, params = self._generate(config)
         count = len(buffers) + checks_bounds + len(params)
         if self._target.platform == "opencl":  # also the buffers' offsets, and the stage
-            count += len(buffers) + bool(self._thread(_read(config)[0]).stage)
+            count += len(buffers) + bool(self._thread(_read(config)[0]).shared_bytes)
         if count > _core.MAX_SLOTS:
             raise KernelError(
                 f"a loop takes at most {_core.MAX_SLOTS} pointers, strides and scalars, but this "

@@ -13,6 +13,7 @@ from typing import Any
 from autotune import ir
 from autotune.lower import staging
 from autotune.lower.division import DOUBT, with_quick_divisions
+from autotune.lower.exchange import Exchange, Share, find_exchange
 from autotune.lower.nest import (
     Atomic,
     Nest,
@@ -57,6 +58,10 @@ class Thread:
         self.stage = staging.find_stage(nest) if is_single and not is_literal else None
         is_aligned = not (is_single and (is_literal or self.stage))
         self.tiling = Tiling(nest, tile, is_aligned=is_aligned)
+        self.exchange: Exchange | None = None
+        self.preload: Body = ()
+        """What comes before a barrier, and is done for another thread of the block."""
+        self._is_literal = is_literal
         self.fenced: dict[int, list[Offset]] = {}
         """The streams whose tile loads must be kept inside the span, with the offsets loaded."""
 
@@ -70,6 +75,11 @@ class Thread:
         self.body = without_dead_code(self._single() if is_single else self._tiled())
         self.flush = without_dead_code(staging.flush(self.tiling, self.stage)) if self.stage else ()
         """What follows a barrier, also in threads that are past the end of their row."""
+
+    @property
+    def shared_bytes(self) -> int:
+        """For each thread, at most."""
+        return sum(each.thread_bytes for each in (self.stage, self.exchange) if each)
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -172,8 +182,15 @@ class Thread:
             at = nest.stream_index(stream)
             tests += [compare("greater_equal", at, low), compare("less_equal", at, high)]
         whole = (ir.If(all_of(tests), whole),) if tests else whole
-        located = (*tiling.corners(), *tiling.locate(tiling.corner), *self._prefetch())
-        return *located, ir.Block(_TILE, (*whole, ir.Block("", self._one_by_one())))
+        located = (*tiling.corners(), *tiling.locate(tiling.corner))
+        if self.exchange:  # under the same tests, so exactly the whole tiles find their packs
+            shares: Body = tuple(map(Share, range(len(self.exchange.places))))
+            self.preload = without_dead_code((*located, ir.If(all_of(tests), shares)))
+        return (
+            *located,
+            *self._prefetch(),
+            ir.Block(_TILE, (*whole, ir.Block("", self._one_by_one()))),
+        )
 
     def _whole(self, in_row: list[ir.Expr] | None) -> Iterator[Any]:
         """`in_row` tests that no point hangs over its row, unless that is known."""
@@ -198,6 +215,7 @@ class Thread:
 
     def _loads(self, loaded: dict[Place, ir.Var], *, is_masked: bool) -> Iterator[Read]:
         packs = list(pack(loaded, self.tiling.alignment, may_skip=True))
+        self.exchange = None if self._is_literal else find_exchange(self.nest, self.tile, packs)
         self.registers = sum(self._words(place, len(items)) for place, items in packs)
         for place, items in packs:
             moves = self.nest.streams[place.stream].steps[0]

@@ -49,7 +49,7 @@ def _wishes(nest: Nest, room: Sequence[int]) -> Iterator[Tile]:
     wide = max(map(nest.pack_width, strided), default=1)
     half = max(wide // 2, 1)
     if across := crossing_width(nest):
-        for x, y in ((wide, 2 * across), (wide, across), (wide, 1), (half, 2 * across)):
+        for x, y in ((wide, across), (wide, 2 * across), (wide, 1), (half, 2 * across)):
             yield Tile(x, y)
         yield from (Tile(wide, 4 * across), Tile(1, 2 * across), Tile(wide, across, 2))
     elif len(accesses) > _MANY_ACCESSES and not _reuses(nest, accesses):

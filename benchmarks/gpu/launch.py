@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ctypes
+import random
 import statistics
 import subprocess
 import time
@@ -18,7 +19,7 @@ import autotune as at
 from autotune.report.tables import Table
 from benchmarks.gpu.peers import import_source, triton_configs
 
-SIZE, CALLS, ROUNDS = 1024, 400, 41
+SIZE, CALLS, ROUNDS = 1024, 400, 101
 
 SOURCE = """
 extern "C" __global__ void axpy(float a, const float *x, const float *y, float *out, int n) {
@@ -133,8 +134,9 @@ def run(arguments: argparse.Namespace) -> dict[str, float]:
         torch.testing.assert_close(out, 2 * x + y)
 
     samples: dict[str, list[float]] = {name: [] for name in batches}
+    shuffler = random.Random(0)  # a batch inherits the caches of the one before it
     for _ in range(ROUNDS):
-        for name, (batch, factors) in batches.items():
+        for name, (batch, factors) in shuffler.sample(list(batches.items()), len(batches)):
             torch.cuda.synchronize()
             began = time.perf_counter()
             batch(factors)

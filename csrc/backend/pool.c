@@ -1,5 +1,6 @@
 #include "backend/pool.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -25,6 +26,7 @@ static struct {
     atomic_int working;
     at_task task;
     const void *state;
+    fenv_t arithmetic; /* the caller's: a library may have it flush tiny numbers to zero */
     share shares[MAX_THREADS];
 } pool = {.caller = PTHREAD_MUTEX_INITIALIZER,
           .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -73,7 +75,7 @@ static void *serve(void *own_share) {
         /* The caller closes the round and then waits for `working`, so a thread that still sees
          * it open after signing in may use the launch. */
         atomic_fetch_add(&pool.working, 1);
-        if (atomic_load(&pool.round) == round)
+        if (atomic_load(&pool.round) == round && fesetenv(&pool.arithmetic) == 0)
             work(thread);
         atomic_fetch_sub(&pool.working, 1);
     }
@@ -107,8 +109,10 @@ static void start_threads(void) {
 }
 
 void at_pool_run(at_task task, const void *state, int64_t count) {
-    if (count == 1) {
-        task(state, 0);
+    fenv_t arithmetic;
+    if (count == 1 || fegetenv(&arithmetic) != 0) {
+        for (int64_t number = 0; number < count; number++)
+            task(state, number);
         return;
     }
     pthread_mutex_lock(&pool.caller);
@@ -116,6 +120,7 @@ void at_pool_run(at_task task, const void *state, int64_t count) {
         start_threads();
     pool.task = task;
     pool.state = state;
+    pool.arithmetic = arithmetic;
     for (int thread = 0; thread < pool.threads; thread++) {
         atomic_store(&pool.shares[thread].next, count * thread / pool.threads);
         pool.shares[thread].stop = count * (thread + 1) / pool.threads;
