@@ -51,6 +51,7 @@ def measure(case: Case, peer_names: Sequence[str]) -> dict[str, Any]:
         try:
             bind = peers.PEERS[name](case)
             launches = [bind(*each) for each in sets]
+            launches[0]()  # tuning runs it many times, which a reduction would show
             check(case, sets[0], launches[0])
             contenders[name] = launches
         except peers.Unable:
