@@ -106,3 +106,16 @@ def test_crossing_loads_are_exchanged_through_shared_memory(device, shape, dtype
         expected[ragged] = a + b
         np.testing.assert_array_equal(whole, expected)
     assert ("stage[" in kernel.explain(a, b, whole[ragged])[0].source) == (device != "cpu")
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float64])
+def test_the_cpu_streams_whole_lines_and_stores_the_rest(dtype):
+    random = np.random.default_rng(0)
+    src = random.integers(0, 50, (4, 5, 333, 5)).astype(dtype)
+    for source in (src, np.moveaxis(np.moveaxis(src, -1, 0).copy(), 0, -1)):
+        dst, expected = np.zeros_like(source), np.zeros_like(source)
+        kernel = reverse_fields.with_options(config={"repeat": 128, "block_x": 200, "block_y": 2})
+        kernel(source, dst)
+        reverse_fields.py_func(source, expected)
+        np.testing.assert_array_equal(dst, expected)
+        assert "at_stream(" in kernel.explain(source, dst)[0].source

@@ -90,10 +90,10 @@ class Printer(Expressions):
                 self.line(self._fence)
             case Share(number=number):
                 place = self.exchanged[number]
-                pack = self._lvalue(place, self.nest.pack_width(place.stream))
+                pack = self.lvalue(place, self.nest.pack_width(place.stream))
                 self.line(f"{self._slot(place)} = {pack};")
             case Prefetch(place=place):
-                self.line(self.dialect.prefetch.format(f"&{self._lvalue(place)}"))
+                self.line(self.dialect.prefetch.format(f"&{self.lvalue(place)}"))
             case Atomic():
                 self.atomic(statement)
             case Accumulate(reduction=number, value=value):
@@ -196,7 +196,7 @@ class Printer(Expressions):
             return f"p{place.stream}", element
         return f"(p{place.stream} + {self.expr(total(terms, self.nest.index_type))})", element
 
-    def _lvalue(self, place: Place, width: int = 1) -> str:
+    def lvalue(self, place: Place, width: int = 1) -> str:
         pointer, element = self._address(place)
         if width == 1:
             return f"{pointer}[{element}]"
@@ -211,7 +211,7 @@ class Printer(Expressions):
 
     def _read(self, read: Read) -> None:
         type, width = self.nest.streams[read.place.stream].buffer.type, len(read.vars)
-        elements = [self._lvalue(read.place, width)]
+        elements = [self.lvalue(read.place, width)]
         if width > 1:
             name = self._fresh("pack")
             self.line(f"const {self.pack_type(read.place, width)} {name} = {self._fetch(read)};")
@@ -225,7 +225,7 @@ class Printer(Expressions):
         if read.place in self.exchanged:
             return self._slot(read.place)
         stream, width = read.place.stream, len(read.vars)
-        buffer, lvalue = self.nest.streams[stream].buffer, self._lvalue(read.place, width)
+        buffer, lvalue = self.nest.streams[stream].buffer, self.lvalue(read.place, width)
         is_constant = buffer.is_alone and not buffer.is_written
         is_whole = width * buffer.type.size == PACK_BYTES
         if not (self.dialect.load_ahead and self.nest.crosses(stream) and is_constant and is_whole):
@@ -247,10 +247,10 @@ class Printer(Expressions):
             name = self._fresh("pack")
             self.line(f"const {self.pack_type(write.place, width)} {name} = {{{{{value}}}}};")
             value = name
-        self.line(f"{self._lvalue(write.place, width)} = {value};")
+        self.line(f"{self.lvalue(write.place, width)} = {value};")
 
     def atomic(self, atomic: Atomic) -> None:
         type = self.nest.streams[atomic.place.stream].buffer.type
-        target = self._lvalue(atomic.place) + (".re", ".im")[atomic.part] * (type.kind == "c")
+        target = self.lvalue(atomic.place) + (".re", ".im")[atomic.part] * (type.kind == "c")
         function = atomic_function(self, atomic.op, part_of(type), atomic.value.type)
         self.line(f"{function}(&{target}, {self.bare(atomic.value)});")

@@ -21,6 +21,7 @@ from autotune.loops.launch import ANY_BLOCK, Launch, Region, plan_launch
 from autotune.lower import traffic, variants
 from autotune.lower.nest import SECTOR_BYTES, Atomic, evaluate
 from autotune.lower.specialise import Settings, Specialised
+from autotune.lower.streaming import StreamingThread, best_run
 from autotune.lower.thread import Thread
 from autotune.lower.tiling import Tile
 from autotune.options import Options
@@ -37,6 +38,7 @@ BLOCK_KEYS = ("block_x", "block_y", "block_z")
 # Accesses in a launch below which it takes little longer than launching it does.
 _SHORT_ON_CPU, _SHORT_ON_GPU = 1 << 18, 1 << 20
 _MOST_POINTS, _MOST_REGISTERS = 256, 200  # of a tile
+_STREAMED_BYTES = 1 << 26  # with less traffic, the next kernel may find the results in cache
 _STACK_BYTES = 1 << 20
 _MOST_REMEMBERED = 512
 
@@ -125,7 +127,8 @@ class LoopProblem(Problem):
     @cached_property
     def _wishes(self) -> list[Tile]:
         if self._target.platform == "cpu":  # its compiler packs, and its blocks are the tiles
-            return [Tile()]
+            run = (self._traffic.bytes or 0) >= _STREAMED_BYTES and best_run(self._nest)
+            return [Tile(), Tile(repeat=run)] if run else [Tile()]
         tiles = variants.tiles(self._nest, [2**size for size in self.sizes])
         # OpenCL on a CPU vectorises across threads, and is slow to compile.
         return list(dict.fromkeys([Tile(), *tiles[:2]])) if self._target.is_cpu else tiles
@@ -148,7 +151,7 @@ class LoopProblem(Problem):
         target, crossed = self._target, variants.crossing_width(self._nest) > 0
         sizes = self._thread(tile).tiling.sizes
         counts = [max(2**bucket // size, 1) for bucket, size in zip(self.sizes, sizes, strict=True)]
-        room = _core.cover(counts, (tile.repeat, 1, 1))[0]
+        room = _core.cover(counts, (self._thread(tile).tile.repeat, 1, 1))[0]
         if target.platform == "cpu":
             return _core.cpu_blocks(room, target.cores, crossed)
         most = min(self._limits(tile).threads, self._thread(tile).bounds[0])
@@ -180,7 +183,10 @@ class LoopProblem(Problem):
             )
         # One pinned configuration serves every loop of a kernel, whatever its axes.
         ndim = self._nest.ndim if self.loop >= 0 else 0
-        repeat = tile.repeat if ndim and self._target.platform != "cpu" else 1
+        can_repeat = self._target.platform != "cpu" or (
+            tile[:3] == (1, 1, 1) and best_run(self._nest)
+        )
+        repeat = tile.repeat if ndim and can_repeat else 1
         tile = Tile(*(*tile[: min(ndim, 3)], 1, 1, 1)[:3], repeat)  # type: ignore[call-arg]
         block = tuple(config.get(name, 1) for name in BLOCK_KEYS)
         if self.lowered.fixed_block or not config.keys() & set(BLOCK_KEYS):
@@ -196,9 +202,14 @@ class LoopProblem(Problem):
 
     def _thread(self, tile: Tile) -> Thread:
         key = (self._digest, tile, self._is_literal)
-        return _threads.get(key) or _remember(
-            _threads, key, Thread(self._nest, tile, is_literal=self._is_literal)
-        )
+        if thread := _threads.get(key):
+            return thread
+        if self._target.platform == "cpu" and tile.repeat > 1:
+            thread = StreamingThread(self._nest, tile.repeat)
+        else:
+            thread = Thread(self._nest, tile, is_literal=self._is_literal)
+        _remember(_threads, key, thread)
+        return thread
 
     @cached_property
     def _is_literal(self) -> bool:

@@ -22,7 +22,7 @@ from autotune.lower.nest import (
 from autotune.lower.rewrite import names_in
 from autotune.lower.sites import Site
 
-_SMALL_STEP = 8
+_SMALL_STRIDE, _SMALL_STEP = 32, 8
 
 
 class Track(NamedTuple):
@@ -151,14 +151,14 @@ class Addresses:
     def _literal(site: Site, axis: int) -> int:
         return (site.forms[axis] or {}).get(LITERAL, 0)
 
-    def fix_small_strides(self, axes: Axes, largest: int) -> None:
+    def fix_small_strides(self, axes: Axes) -> None:
         """Compiles in those that the fastest axis moves by, as over an array of structures.
         Call it before any offset is asked for."""
         for track in self.tracks:
             strides = self._arguments[track.array.position].strides
             for axis, form in enumerate(track.forms):
                 moves = form and axes.leaders and (self._grid[axes.leaders[0]], None) in form
-                if moves and abs(strides[axis]) <= largest and 1 in map(abs, strides):
+                if moves and abs(strides[axis]) <= _SMALL_STRIDE and 1 in map(abs, strides):
                     self._small.add((track.array.position, axis))
 
     def stride(self, array: ir.Array, axis: int) -> Offset:

@@ -77,8 +77,7 @@ class Specialised:
         block = settings.block or ()
         used = self._used_names()
         self.axes = self.addresses.arrange(used, len(block) if len(block) > 1 else 0)
-        # A C compiler that knows a longer stride vectorises it with a storm of shuffles.
-        self.addresses.fix_small_strides(self.axes, 4 if settings.on_host else 32)
+        self.addresses.fix_small_strides(self.axes)
         self._index = NARROW if self.axes.index_bits == 32 and not settings.on_host else ir.INT
         self._arithmetic = Arithmetic(
             self.integers, self._index, has_float64=settings.has_float64, fastmath=settings.fastmath

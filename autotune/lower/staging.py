@@ -67,8 +67,10 @@ def staged_body(nest: Nest, stage: Stage) -> Body:
             return ir.Block(statement.label, tuple(map(change, statement.body)))
         if not isinstance(statement, Write) or statement.place.stream != stage.stream:
             return statement
-        lane = split(statement.place.offset)[1] - split(stage.first)[1]
-        return ir.Store(_element(stage, plus(start, lane)), statement.values[0])
+        (row, element), (first_row, first) = split(statement.place.offset), split(stage.first)
+        if not (statement.is_movable and row == first_row and 0 <= element - first < stage.length):
+            return statement
+        return ir.Store(_element(stage, plus(start, element - first)), statement.values[0])
 
     return tuple(map(change, nest.body))
 

@@ -106,10 +106,13 @@ class Thread:
         if tiling.sector > 1:
             located = (*tiling.corners(), *tiling.locate(tiling.corner))
             return *located, *self._prefetch(), *self._one_by_one()
-        counters = (ir.Let(nest.counter(axis), tiling.position(axis)) for axis in range(nest.ndim))
-        return *counters, *self._point(
+        return self._at_own_point(
             staging.staged_body(nest, self.stage) if self.stage else nest.body
         )
+
+    def _at_own_point(self, body: Body) -> Body:
+        nest, axes = self.nest, range(self.nest.ndim)
+        return *(ir.Let(nest.counter(a), self.tiling.position(a)) for a in axes), *self._point(body)
 
     def _one_by_one(self) -> Body:
         nest, tiling, index = self.nest, self.tiling, self.nest.index_type

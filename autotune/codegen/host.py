@@ -1,0 +1,115 @@
+"""Kernels for the CPU: a function that loops over one block of points."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+
+from autotune import ir
+from autotune.codegen.kernel import ENTRY, KernelPrinter
+from autotune.lower.nest import Atomic, Check, Place
+from autotune.lower.rewrite import nodes, operands
+from autotune.lower.staging import Member
+from autotune.lower.streaming import StreamingThread
+
+_STREAM = """
+    #ifdef __AVX__
+    typedef char half_line __attribute__((vector_size(32), aligned(1)));
+    const i64 head = -(u64)to % 64;
+    if (size >= head + 64) {
+        __builtin_memcpy(to, from, head);
+        for (to += head, from += head, size -= head; size >= 64; to += 64, from += 64, size -= 64)
+            __asm__ volatile("vmovntdq %1, (%0); vmovntdq %2, 32(%0)" ::
+                "r"(to), "x"(*(half_line *)from), "x"(*(half_line *)(from + 32)) : "memory");
+    }
+    #endif
+    __builtin_memcpy(to, from, size);"""
+
+
+class HostPrinter(KernelPrinter):
+    def head(self, params: list[str]) -> str:
+        # The compiler heeds restrict on parameters alone, so the work is in a function of its own.
+        declared = [*self.pointers(), *self.fault_pointer(), *params]
+        types = [
+            each[: each.index("*") + 1] if "*" in each else each.split()[0] for each in declared
+        ]
+        values = "".join(f",\n        *({type} *)values[{slot}]" for slot, type in enumerate(types))
+        signature = ",\n    ".join(
+            ("static void run(const i64 *position, const i64 *block", *declared)
+        )
+        return (
+            f"{signature});\n\n"
+            f"void {ENTRY}(void **values, const i64 *position, const i64 *block) {{\n"
+            f"    run(position, block{values});\n}}\n\n{signature}) {{"
+        )
+
+    def run_threads(self) -> None:
+        for axis in self.axes:
+            count, end = self.count(axis), f"first{axis} + block[{axis}]"
+            self.line(f"const i64 first{axis} = position[{axis}] * block[{axis}];")
+            self.line(f"const i64 stop{axis} = {end} < {count} ? {end} : {count};")
+        self._loop(self.axes[-1])
+        if isinstance(self.thread, StreamingThread):  # its stores are weakly ordered
+            self.line("__atomic_thread_fence(__ATOMIC_SEQ_CST);")
+
+    def _loop(self, axis: int) -> None:
+        name = self.flat(axis)
+        if axis:
+            with self.braces(f"for (i64 {name} = first{axis}; {name} < stop{axis}; {name}++)"):
+                if axis == 2:
+                    self.unravel_z()
+                self._loop(axis - 1)
+        elif isinstance(self.thread, StreamingThread):
+            self._row_in_runs(self.thread)
+        else:
+            with self._along_row("t0", "first0", "stop0"):
+                self.body(self.thread.body)
+
+    def _along_row(self, name: str, start: str, stop: str) -> AbstractContextManager[None]:
+        if self._is_vectorisable():
+            sums = ", ".join(self.expr(each.value) for each in self.nest.reductions)
+            self.line("#pragma omp simd" + f" reduction(+: {sums})" * bool(sums))
+        return self.braces(f"for (i64 {name} = {start}; {name} < {stop}; {name}++)")
+
+    def _row_in_runs(self, thread: StreamingThread) -> None:
+        self.define("at_stream", "void at_stream(char *to, const char *from, i64 size)", _STREAM)
+        start, member = ir.Var("start", self.nest.index_type), Member.of(self.nest).number.name
+        with self.braces(f"for (i64 start = first0; start < stop0; start += {thread.run})"):
+            self.line(
+                f"const i64 count = stop0 - start < {thread.run} ? stop0 - start : {thread.run};"
+            )
+            for stage in thread.stages:
+                type, name = self.stored(stage.memory.type), stage.memory.name
+                self.line(f"_Alignas(64) {type} {name}[{thread.run * stage.length}];")
+            with self._along_row(member, "0", "count"):
+                self.let(thread.tiling.position(0), f"start + {member}")
+                self.body(thread.body)
+            self.body(
+                thread.tiling.locate(
+                    [start, *map(thread.tiling.position, range(1, self.nest.ndim))]
+                )
+            )
+            for stage in thread.stages:
+                to = f"(char *)&{self.lvalue(Place(stage.stream, stage.first))}"
+                self.line(
+                    f"at_stream({to}, (char *){stage.memory.name}, count * {stage.thread_bytes});"
+                )
+
+    def _is_vectorisable(self) -> bool:
+        """Whether it is safe to promise; without the promise the compiler may still prove it."""
+        sums = all(
+            each.op == "add" and each.value.type.kind != "b" for each in self.nest.reductions
+        )
+        obstacles = ir.For | ir.Forever | Atomic | Check
+        statements = list(ir.walk(self.thread.body))
+        computed = any(
+            not isinstance(node, ir.Const)
+            for each in ir.walk(self.nest.body)
+            if isinstance(each, ir.Store)
+            for operand in operands(each)[:-1]
+            for node in nodes(operand)
+        )
+        is_straight = not any(isinstance(each, obstacles) for each in statements)
+        return sums and is_straight and not computed and not self.nest.has_aliases
+
+    def reduce_block(self) -> list[ir.Expr]:
+        return []
