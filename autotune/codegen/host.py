@@ -64,8 +64,10 @@ class HostPrinter(KernelPrinter):
             with self._along_row("t0", "first0", "stop0"):
                 self.body(self.thread.body)
 
-    def _along_row(self, name: str, start: str, stop: str) -> AbstractContextManager[None]:
-        if self._is_vectorisable():
+    def _along_row(
+        self, name: str, start: str, stop: str, *, is_work: bool = True
+    ) -> AbstractContextManager[None]:
+        if is_work and self._is_vectorisable():
             sums = ", ".join(self.expr(each.value) for each in self.nest.reductions)
             self.line("#pragma omp simd" + f" reduction(+: {sums})" * bool(sums))
         return self.braces(f"for (i64 {name} = {start}; {name} < {stop}; {name}++)")
@@ -77,12 +79,14 @@ class HostPrinter(KernelPrinter):
             self.line(
                 f"const i64 count = stop0 - start < {thread.run} ? stop0 - start : {thread.run};"
             )
-            for stage in thread.stages:
-                type, name = self.stored(stage.memory.type), stage.memory.name
-                self.line(f"_Alignas(64) {type} {name}[{thread.run * stage.length}];")
-            with self._along_row(member, "0", "count"):
-                self.let(thread.tiling.position(0), f"start + {member}")
-                self.body(thread.body)
+            buffers = [(stage.memory, stage.length) for stage in thread.stages]
+            for memory, length in buffers + [(column, 1) for column in thread.columns]:
+                type = self.stored(memory.type)
+                self.line(f"_Alignas(64) {type} {memory.name}[{thread.run * length}];")
+            for body in filter(None, (thread.before, thread.body, thread.after)):
+                with self._along_row(member, "0", "count", is_work=body is thread.body):
+                    self.let(thread.tiling.position(0), f"start + {member}")
+                    self.body(body)
             self.body(
                 thread.tiling.locate(
                     [start, *map(thread.tiling.position, range(1, self.nest.ndim))]
