@@ -130,8 +130,14 @@ def triton_source(
         )
         for view, steps in zip(moving, strides, strict=True)
     ]
-    for number, place in enumerate(places[-len(inputs) :]):
-        body.append(f"x{number} = tl.load(in{number} + ({place}), mask=inside, other=0)")
+    for number, view in enumerate(inputs):
+        place, steps = places[number - len(inputs)], strides[number - len(inputs)]
+        # A corner's whole row would leave the array.
+        first = view.storage_offset() - case.halo * steps[0]
+        last = first + sum((n - 1) * step for n, step in zip(extents, steps, strict=True))
+        fits = first >= 0 and last * view.element_size() < view.untyped_storage().nbytes()
+        mask = "inside" if fits else f"inside{interior}"
+        body.append(f"x{number} = tl.load(in{number} + ({place}), mask={mask}, other=0)")
     lines, results = _assignments(case, len(inputs))
     body += [f"{name} = {text}" for name, text in lines]
     for number, result in enumerate(results):
