@@ -22,6 +22,7 @@ from autotune.raw.binding import Binding, array_in, constant_slot
 from autotune.raw.function import constants_of, fingerprint, guards_of
 from autotune.raw.kernel import Declaration
 from autotune.raw.launch import Array, Launch, Scalar
+from autotune.raw.offsets import with_offsets
 from autotune.raw.text import Text, spell_macros
 from autotune.searching.space import Space
 from autotune.steps import Binary, Slot, Source, Step, Triple
@@ -140,11 +141,10 @@ class RawProblem(Problem):
             return source
         try:
             binary = self._builder.build(source)
-            block = self._required_block(binary)
         except CompileError:
             return source  # whoever compiles it gets the log
-        wrapper = signature.opencl_wrapper(source.entry, signature.opencl_parameters(binary), block)
-        return source._replace(text=source.text + wrapper, entry=signature.WRAPPER)
+        parameters = signature.opencl_parameters(binary)
+        return source._replace(text=with_offsets(source.text, source.entry, parameters))
 
     def step(self, config: Config, binary: Binary) -> Step:
         launch, entry = self._launch_of(config), self._declaration.entry

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autotune.steps import Binary, Triple
+from autotune.steps import Binary
 
 
 class Parameter(NamedTuple):
@@ -138,28 +138,6 @@ def opencl_parameters(binary: Binary) -> list[Parameter]:
             Parameter(spelling, dtype, lanes, is_pointer, is_const, size, space, name)
         )
     return parameters
-
-
-WRAPPER = "autotune_shifted"
-
-
-def opencl_wrapper(entry: str, parameters: list[Parameter], block: Triple | None) -> str:
-    """A kernel that takes an offset for each buffer after the user's parameters, and calls the
-    user's: OpenCL passes only whole buffers."""
-    declared, offsets, passed = [], [], []
-    for number, each in enumerate(parameters):
-        kind = f"__{each.space} {each.spelling}" if each.is_pointer else each.spelling
-        declared.append(f"{kind} {each.name}")
-        if is_buffer(each):
-            offsets.append(f"long autotune_offset{number}")
-            passed.append(f"({kind})((__{each.space} char*){each.name} + autotune_offset{number})")
-        else:
-            passed.append(each.name)
-    attribute = f"__attribute__((reqd_work_group_size{block})) " if block else ""
-    return (
-        f"__kernel {attribute}void {WRAPPER}({', '.join(declared + offsets)}) {{\n"
-        f"    {entry}({', '.join(passed)});\n}}\n"
-    )
 
 
 def is_buffer(parameter: Parameter) -> bool:
