@@ -16,11 +16,10 @@ def main():
     parser.add_argument("chart", type=Path)
     arguments = parser.parse_args()
     results = json.loads(arguments.figures.read_text())
-    # The axis orders of one stencil all run the same code, so the slowest stands for them.
+    # Of a stencil's axis orders, C's comes first and stands for them all.
     rows = {}
     for row in results["bandwidth"]:
-        name = row["case"].partition(", order")[0]
-        rows[name] = min(rows.get(name, row), row, key=lambda each: each["shares"]["autotune"])
+        rows.setdefault(row["case"].partition(", order")[0], row)
 
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "autotune", "font.size": 9}
     figure, axes = plt.subplots(figsize=(8, 6.5), layout="constrained")

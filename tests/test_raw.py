@@ -237,9 +237,9 @@ def test_pyopencl_arrays_at_any_offset(opencl):
         saxpy(1, x, floats(8))
 
 
-REVERSE = """
-// reverse(x, y) { is not the definition }
-KERNEL reverse(GLOBAL const float* const x,  // (read only
+FLIP = """
+// flip(x, y) { is not the definition }
+KERNEL flip(GLOBAL const float* const x,  // (read only
                GLOBAL float* restrict const y)
 {
     SHARED float held[64];
@@ -250,20 +250,20 @@ KERNEL reverse(GLOBAL const float* const x,  // (read only
 """
 
 
-def reverse(x, y):
+def flip(x, y):
     return at.Launch(threads=y.size, block=64, args=(x, y))
 
 
 def test_work_groups_keep_their_local_memory_with_an_offset(opencl):
     x = np.arange(64 * 20_000 + 1, dtype="f")[1:]
     y = np.empty_like(x)
-    Dialect("opencl")(REVERSE)(reverse)(x, y)
+    Dialect("opencl")(FLIP)(flip)(x, y)
     np.testing.assert_array_equal(y, x.reshape(-1, 64)[:, ::-1].ravel())
 
 
 def test_an_offset_needs_a_definition_that_can_be_found(opencl):
-    hidden = "#define NAME reverse\n" + REVERSE.replace("KERNEL reverse", "KERNEL NAME")
-    kernel, x, y = Dialect("opencl")(hidden)(reverse), floats(65), floats(64)
+    hidden = "#define NAME flip\n" + FLIP.replace("KERNEL flip", "KERNEL NAME")
+    kernel, x, y = Dialect("opencl")(hidden)(flip), floats(65), floats(64)
     with pytest.raises(ValueError, match="pass a copy"):
         kernel(x[1:], y)
     kernel(x[1:].copy(), y)

@@ -21,7 +21,7 @@ from autotune.loops.launch import ANY_BLOCK, Launch, Region, plan_launch
 from autotune.lower import traffic, variants
 from autotune.lower.nest import SECTOR_BYTES, Atomic, evaluate
 from autotune.lower.specialise import Settings, Specialised
-from autotune.lower.streaming import StreamingThread, best_run
+from autotune.lower.streaming import StreamingThread, best_run, host_tiles
 from autotune.lower.thread import Thread
 from autotune.lower.tiling import Tile
 from autotune.options import Options
@@ -127,8 +127,8 @@ class LoopProblem(Problem):
     @cached_property
     def _wishes(self) -> list[Tile]:
         if self._target.platform == "cpu":  # its compiler packs, and its blocks are the tiles
-            run = (self._traffic.bytes or 0) >= _STREAMED_BYTES and best_run(self._nest)
-            return [Tile(), Tile(repeat=run)] if run else [Tile()]
+            is_large = (self._traffic.bytes or 0) >= _STREAMED_BYTES
+            return host_tiles(self._nest) if is_large else [Tile()]
         tiles = variants.tiles(self._nest, [2**size for size in self.sizes])
         # OpenCL on a CPU vectorises across threads, and is slow to compile.
         return list(dict.fromkeys([Tile(), *tiles[:2]])) if self._target.is_cpu else tiles

@@ -83,3 +83,10 @@ def best_run(nest: Nest) -> int | None:
     """None if there is nothing to stream, or too much."""
     size = sum(stage.thread_bytes for stage in find_stages(nest))
     return next((run for run in _RUNS if 0 < run * size <= _BUFFER_BYTES), None)
+
+
+def host_tiles(nest: Nest) -> list[Tile]:
+    """For a large loop, the likeliest winner first. Streaming pays for few results a point."""
+    run = best_run(nest)
+    tiles = [Tile(), Tile(repeat=run)] if run else [Tile()]
+    return tiles[::-1] if sum(stage.length for stage in find_stages(nest)) <= 2 else tiles

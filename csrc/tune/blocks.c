@@ -74,6 +74,8 @@ void at_cpu_blocks(const int64_t points[3], int64_t cores, bool crossed, at_bloc
         share /= 2;
     int64_t size = share > smallest ? least(share, 1 << 20) : smallest;
     found->count = 0;
+    if (!crossed && size > 8 * smallest) /* more blocks even out the cores' loads */
+        add_fitted(found, room, size / 8, longest_row, rows[0]);
     for (size_t at = 0; at < COUNT(rows); at++) {
         int64_t x = crossed ? squares[at] : longest_row;
         int64_t y = crossed ? 8 * squares[at] : rows[at];
