@@ -50,7 +50,9 @@ def read(value: object, name: str, /) -> Any:
     """A View for an array; any other argument as it is."""
 
 def know_cupy(array_type: type, current_stream: object, /) -> None: ...
-def know_torch(tensor_type: type, exchange_api: object, /) -> None: ...
+def know_torch(
+    library: bytes, types: tuple[type, type], sample: object, implementation: int, /
+) -> None: ...
 
 # Axes, blocks and grids.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import os
 import sys
 from typing import Any
 
@@ -197,7 +198,8 @@ def _from_cupy(array: Any) -> View:
 
 def _from_torch(tensor: Any) -> View:
     torch = sys.modules["torch"]
-    _core.know_torch(torch.Tensor, getattr(torch.Tensor, "__dlpack_c_exchange_api__", None))
+    if type(tensor) in (plain := (torch.Tensor, torch.nn.Parameter)):
+        _core.know_torch(os.fsencode(torch._C.__file__), plain, tensor, tensor._cdata)
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ValueError(
             "the tensor requires grad, which a kernel cannot record; "
@@ -206,19 +208,23 @@ def _from_torch(tensor: Any) -> View:
     if tensor.is_conj() or tensor.is_neg():
         bit, cure = ("conjugate", "conj") if tensor.is_conj() else ("negative", "neg")
         raise ValueError(f"the tensor has its {bit} bit set; pass .resolve_{cure}()")
-    if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
+    if tensor.layout != torch.strided or tensor.is_nested:
         raise ValueError(
-            f"expected a dense CPU or CUDA tensor, got {tensor.layout} on {tensor.device}"
+            f"expected a dense tensor, got a {'nested' if tensor.is_nested else tensor.layout} one"
         )
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise ValueError(f"expected a CPU or CUDA tensor, got one on {tensor.device}")
     dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype not in DTYPES:
         raise TypeError(f"expected one of the dtypes {', '.join(DTYPES)}, got {dtype}")
     stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
     strides = [stride * tensor.element_size() for stride in tensor.stride()]
     place = (tensor.device.type, tensor.device.index or 0)
-    return _view(
-        tensor.data_ptr(), tensor.shape, strides, dtype, place, stream=stream, owner=tensor
-    )
+    try:
+        address = tensor.data_ptr()
+    except RuntimeError:
+        raise ValueError("the tensor has no memory of its own, as inside torch.vmap") from None
+    return _view(address, tensor.shape, strides, dtype, place, stream=stream, owner=tensor)
 
 
 def _from_jax(array: Any) -> View:

@@ -11,6 +11,7 @@ from plain_kernels import add, increment, scale
 
 import autotune as at
 from autotune import _core
+from autotune.arrays import DTYPES
 
 ROWS, COLUMNS = 12, 20
 SIZE = 4 * ROWS * COLUMNS
@@ -229,6 +230,7 @@ def test_a_tensor_that_requires_grad_needs_no_grad(tensors):
         out.zero_()
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_tensors_whose_memory_is_not_their_value_are_refused(tensors):
     torch, z = tensors.torch, tensors.put(np.arange(4) * 1j)
     out = tensors.put(np.zeros(4, complex))
@@ -238,6 +240,9 @@ def test_tensors_whose_memory_is_not_their_value_are_refused(tensors):
         (z.conj().imag, "negative"),
         (torch.ones(4).to_sparse(), "dense"),
         (torch.ones(4, device="meta"), "meta"),
+        (torch.nested.nested_tensor([torch.ones(2), torch.ones(3)]), "dense"),
+        (torch.ones(4).to_mkldnn(), "dense"),
+        (torch.ones([1] * 13), "at most 12 axes"),
         (torch._efficientzerotensor(4, device=tensors.device), "no memory"),
     ]:
         with pytest.raises(ValueError, match=f"'x'.*{cause}"):
@@ -245,13 +250,25 @@ def test_tensors_whose_memory_is_not_their_value_are_refused(tensors):
     assert_array_equal(tensors.get(out), np.arange(4) * 2j)
 
 
+def test_a_tensor_inside_vmap_is_refused(tensors):
+    out = tensors.put(np.zeros(4))
+    with pytest.raises(ValueError, match=r"'x'.*no memory"):
+        tensors.torch.vmap(lambda x: scale(x, out))(tensors.put(np.ones((3, 4))))
+
+
 def test_the_core_reads_tensors_without_python(tensors, monkeypatch):
-    if not hasattr(tensors.torch.Tensor, "__dlpack_c_exchange_api__"):
-        pytest.skip("this PyTorch has no C exchange API")
+    torch = tensors.torch
+    if torch.__version__ < "2.10":
+        pytest.skip("this PyTorch's C interface lacks some of what the core asks")
     monkeypatch.delattr("autotune.arrays._describe")
-    x = tensors.put(np.zeros((3, 5))).T[1:]
-    view = _core.read(x, "x")
-    assert (view.offset, view.shape, view.strides) == (x.data_ptr(), (4, 3), (1, 5))
+    for name in DTYPES:
+        x = torch.empty(3, 5, dtype=getattr(torch, name), device=tensors.device).T[1:]
+        view = _core.read(x, "x")
+        assert (view.offset, view.shape, view.strides) == (x.data_ptr(), (4, 3), (1, 5))
+        assert (view.dtype, view.place[0]) == (name, tensors.device)
+    weights = torch.nn.Parameter(tensors.put(np.zeros(())))
+    with torch.no_grad():
+        assert _core.read(weights, "x").offset == weights.data_ptr()
 
 
 def test_the_core_reads_cupy_arrays_without_python(cupy, monkeypatch):

@@ -1,20 +1,18 @@
 /* Reads the common arguments without running Python: numbers, NumPy and CuPy arrays, PyTorch
  * tensors. Anything else, and anything amiss, goes to autotune.arrays, which words the errors. */
-#include "python/dlpack.h"
 #include "python/objects.h"
+#include "python/torch.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
 
-#define NAMES(X) X(data) X(ptr) X(device_id) X(shape) X(strides) X(dtype) X(is_conj)
+#define NAMES(X) X(data) X(ptr) X(device_id) X(shape) X(strides) X(dtype)
 #define DECLARE(name) PyObject *name;
 static struct { NAMES(DECLARE) } names;
 
-/* Found by autotune.arrays when it first meets an array of that library. */
-static PyObject *cupy_type, *cupy_current_stream, *torch_type;
-static const at_dlpack_exchange *torch_exchange;
-static PyObject *torch_requires_grad, *torch_is_neg; /* descriptors, which save a look-up each */
+/* Found by autotune.arrays when it first meets a CuPy array. */
+static PyObject *cupy_type, *cupy_current_stream;
 
 static at_dtype dtype_of(PyArray_Descr *descriptor) {
     bool plain = PyTypeNum_ISNUMBER(descriptor->type_num) && PyArray_ISNBO(descriptor->byteorder);
@@ -37,13 +35,7 @@ static bool read_numpy(PyArrayObject *array, at_view *view) {
     return at_view_settle(view);
 }
 
-static bool is_false(PyObject *result) {
-    Py_XDECREF(result);
-    return result == Py_False;
-}
-
-/* A library has one current stream a device, and asking for it costs as much as reading an array.
- */
+/* A library has one current stream a device, and asking costs as much as reading an array. */
 static bool share_stream(const at_view *sibling, at_view *view) {
     bool shares = sibling && sibling->has_stream && sibling->place.index == view->place.index;
     if (shares)
@@ -51,19 +43,9 @@ static bool share_stream(const at_view *sibling, at_view *view) {
     return shares;
 }
 
-static bool read_torch(PyObject *object, const at_view *sibling, at_view *view) {
-    at_dlpack_tensor tensor;
-    if (!is_false(
-            Py_TYPE(torch_requires_grad)->tp_descr_get(torch_requires_grad, object, torch_type)) ||
-        !is_false(PyObject_Vectorcall(torch_is_neg, &object, 1, NULL)) ||
-        torch_exchange->describe(object, &tensor) != 0 || at_dlpack_read(&tensor, view))
-        return false;
-    if (at_dtypes[view->dtype].kind == 'c' &&
-        !is_false(PyObject_CallMethodNoArgs(object, names.is_conj)))
-        return false;
-    return !view->has_stream || share_stream(sibling, view) ||
-           torch_exchange->current_stream(tensor.device_type, tensor.device_index, &view->stream) ==
-               0;
+static bool read_torch(PyObject *tensor, const at_view *sibling, at_view *view) {
+    return at_read_tensor(tensor, view) && (!view->has_stream || share_stream(sibling, view) ||
+                                            at_read_torch_stream(view->place.index, &view->stream));
 }
 
 static bool get_int(PyObject *object, PyObject *name, int64_t *value) {
@@ -114,7 +96,7 @@ static bool read_cupy(PyObject *array, const at_view *sibling, at_view *view) {
 
 static bool read_array(PyObject *object, const at_view *sibling, at_view *view) {
     PyObject *type = (PyObject *)Py_TYPE(object);
-    if (type == torch_type)
+    if (at_is_tensor(object))
         return read_torch(object, sibling, view);
     if (type == cupy_type)
         return read_cupy(object, sibling, view);
@@ -222,32 +204,9 @@ static PyObject *know_cupy(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *know_torch(PyObject *module, PyObject *args) {
-    (void)module;
-    PyObject *type = NULL;
-    PyObject *capsule = NULL;
-    if (!PyArg_ParseTuple(args, "OO", &type, &capsule))
-        return NULL;
-    const char *name = "dlpack_exchange_api";
-    const at_dlpack_exchange *exchange =
-        PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
-    if (torch_type || !exchange || exchange->major != 1 || !exchange->describe)
-        Py_RETURN_NONE;
-    Py_XSETREF(torch_requires_grad, PyObject_GetAttrString(type, "requires_grad"));
-    Py_XSETREF(torch_is_neg, torch_requires_grad ? PyObject_GetAttrString(type, "is_neg") : NULL);
-    if (!torch_is_neg)
-        return NULL;
-    if (Py_TYPE(torch_requires_grad)->tp_descr_get) {
-        torch_exchange = exchange;
-        Py_XSETREF(torch_type, Py_NewRef(type));
-    }
-    Py_RETURN_NONE;
-}
-
 static PyMethodDef functions[] = {
     {"read", read_object, METH_VARARGS, NULL},
     {"know_cupy", know_cupy, METH_VARARGS, NULL},
-    {"know_torch", know_torch, METH_VARARGS, NULL},
     {0},
 };
 

@@ -23,6 +23,9 @@ int at_read_ints(PyObject *sequence, int64_t values[], int room);
 /* For the "O&" format: exactly three ints. */
 int at_convert_triple(PyObject *sequence, void *triple);
 
+/* For the "O&" format: an int, as a handle or a stream. */
+int at_convert_handle(PyObject *number, void *handle);
+
 /* Evaluates a call into the core with the GIL released. */
 #define AT_WITHOUT_GIL(call)                                                                       \
     __extension__({                                                                                \
@@ -34,6 +37,7 @@ int at_convert_triple(PyObject *sequence, void *triple);
 
 /* Each adds one file's types and functions to the module; -1 on failure. */
 int at_add_arrays(PyObject *module);
+int at_add_torch(PyObject *module);
 int at_add_view(PyObject *module);
 int at_add_layout(PyObject *module);
 int at_add_device(PyObject *module);

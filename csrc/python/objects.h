@@ -46,9 +46,6 @@ int at_platform_named(const char *name);
 
 PyObject *at_view_wrap(const at_view *view, PyObject *owner);
 
-/* For the "O&" format: an int, as a handle or a stream. */
-int at_convert_handle(PyObject *number, void *handle);
-
 /* Reads an array, a number or a constant. `*keep` may get a reference that must outlive the
  * argument's use. `sibling`, unless NULL, is an array of the same type in the same call. */
 bool at_read_argument(PyObject *object, PyObject *name, const at_view *sibling, at_argument *,

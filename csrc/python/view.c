@@ -12,11 +12,6 @@ int at_platform_named(const char *name) {
     return -1;
 }
 
-int at_convert_handle(PyObject *number, void *handle) {
-    *(void **)handle = PyLong_AsVoidPtr(number);
-    return !PyErr_Occurred();
-}
-
 PyObject *at_view_wrap(const at_view *view, PyObject *owner) {
     at_view_object *self = PyObject_New(at_view_object, &at_view_type);
     if (self) {
