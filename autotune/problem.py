@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from autotune.tuning.verify import Check
 
 Config = dict[str, Any]
+BLOCK_KEYS = ("block_x", "block_y", "block_z")
 Spans = tuple[tuple[int, int], ...]
 
 

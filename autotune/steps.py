@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 Triple = tuple[int, int, int]
+ANY_BLOCK = (0, 0, 0)  # in a configuration: the OpenCL runtime chooses
 
 # In the order of at_slot_kind.
 _POINTER, _OFFSET, _SCALAR, _CONSTANT, _FAULT, _LOCAL = range(6)
@@ -112,6 +113,12 @@ class Candidate(NamedTuple):
 
     binary: Binary
     step: Step
+
+
+def triple(sizes: Iterable[int]) -> Triple:
+    """Up to three sizes along x, y and z, with ones for the rest."""
+    x, y, z, *_ = *sizes, 1, 1, 1
+    return x, y, z
 
 
 def mask(positions: Iterable[int]) -> int:

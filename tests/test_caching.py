@@ -14,6 +14,7 @@ from plain_kernels import TUNED, fresh, increment
 
 import autotune as at
 from autotune import builder
+from autotune.options import Options
 
 SCRIPT = """
 import json
@@ -218,3 +219,29 @@ def test_a_stored_winner_that_cannot_run_is_searched_again(opencl, cache_dir, sp
     fresh(increment, **settings)(x)
     assert spent().searches == 2
     assert_array_equal(x, 2)
+
+
+@at.kernel
+def blur(src, dst):
+    for i, j in at.grid(dst, halo=1):
+        dst[i, j] = (src[i - 1, j] + src[i + 1, j] + src[i, j - 1] + src[i, j + 1]) / 4
+
+
+@at.kernel
+def sum_of_squares(x, total):
+    for p in at.grid(x):
+        total[0] += x[p] ** 2
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shapes", "key"),
+    [
+        (blur, [(40, 40), (40, 40)], "344d75b23ac0b4169c3c97fd68a85f6b"),
+        (sum_of_squares, [(40, 40), (1,)], "6ce0f864a0cf21e36f2e9a22c13ebdfa"),
+    ],
+)
+def test_a_loop_keeps_the_key_that_its_shipped_winners_have(kernel, shapes, key):
+    """A change to the lowered form, even of a field's name, would leave those winners unused."""
+    arguments = tuple(np.zeros(shape, "float32") for shape in shapes)
+    (problem,) = kernel._open(arguments, Options(device="sm_90")).call.problems
+    assert builder.digest(problem.identity) == key

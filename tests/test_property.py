@@ -15,7 +15,7 @@ from oracle import agree, load, memories, owner, ptx, same_bits, tile, twins
 from random_problems import Problem, index_expression, watch
 
 import autotune as at
-from autotune.loops.problem import LoopProblem
+from autotune.loops.candidates import Candidates, HostCandidates
 from autotune.lower import staging
 
 EXAMPLES = {"cpu": 15, "opencl": 3, "cuda": 30}
@@ -62,7 +62,8 @@ def as_a_long_launch(device):
     """Those get aligned threads and stores through shared memory. The CPU is given the former
     too, since it is where sanitizers run."""
     patches = contextlib.ExitStack()
-    patches.enter_context(mock.patch.object(LoopProblem, "_is_literal", False))
+    for kind in (Candidates, HostCandidates):
+        patches.enter_context(mock.patch.object(kind, "_is_literal", False))
     if device == "cpu":
         patches.enter_context(mock.patch.object(staging, "find_stage", return_value=None))
     return patches

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import autotune as at
-from autotune.loops import problem as loop_problem
+from autotune.loops import candidates
 
 
 @pytest.fixture(autouse=True)
 def every_launch_is_long(monkeypatch):
-    monkeypatch.setattr(loop_problem, "_SHORT_ON_CPU", 0)
-    monkeypatch.setattr(loop_problem, "_SHORT_ON_GPU", 0)
+    monkeypatch.setattr(candidates, "_SHORT_ON_CPU", 0)
+    monkeypatch.setattr(candidates, "_SHORT_ON_GPU", 0)
 
 
 def pinned(kernel, tile, block=(8, 2, 2)):

@@ -6,13 +6,12 @@ import math
 from typing import Any, NamedTuple
 
 from autotune import _core
+from autotune.loops.candidates import Schedule
 from autotune.lower.nest import evaluate
 from autotune.lower.specialise import Specialised
 from autotune.lower.thread import Thread
 from autotune.problem import Spans
-from autotune.steps import Triple
-
-ANY_BLOCK = (0, 0, 0)  # the OpenCL runtime's own choice
+from autotune.steps import ANY_BLOCK, Triple
 
 
 class Region(NamedTuple):
@@ -69,8 +68,8 @@ class Launch(NamedTuple):
     values: dict[str, Any]
 
 
-def plan_launch(loop: Specialised, region: Region, thread: Thread, block: Triple) -> Launch:
-    nest, tile = loop.nest, thread.tile
+def plan_launch(loop: Specialised, region: Region, thread: Thread, schedule: Schedule) -> Launch:
+    nest, tile, block = loop.nest, thread.tile, schedule.block
     values: dict[str, Any] = dict(loop.values)
     counts = thread.tiling.counts(region.extents, values)
     grid = threads = _core.cover(counts, (1, 1, 1))[0]

@@ -34,6 +34,7 @@ from autotune.lower.rewrite import (
     without_dead_code,
 )
 from autotune.lower.sites import Site, find_sites, local_size, spell
+from autotune.steps import Triple, triple
 
 _MOST_REDUCTIONS = 32  # each takes registers; further shared targets get an atomic per point
 _UNIT_STEPS = (ir.Const(1, ir.INT), ir.Const(-1, ir.INT))
@@ -116,12 +117,12 @@ class Specialised:
         )
 
     @property
-    def fixed_block(self) -> tuple[int, ...] | None:
+    def fixed_block(self) -> Triple | None:
         """Along x, y and z."""
         if self._settings.block is None:
             return None
         axes = range(min(len(self.axes.extents), 3))
-        return (*_core.permute_block(self._settings.block, axes), 1, 1)[:3]
+        return triple(_core.permute_block(self._settings.block, axes))
 
     # What may move, and what must be checked.
 

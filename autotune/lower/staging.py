@@ -58,9 +58,9 @@ def find_stage(nest: Nest) -> Stage | None:
     return None
 
 
-def staged_body(nest: Nest, stage: Stage) -> Body:
-    """The nest's body, storing to the stage."""
-    start = times(Member.of(nest).number, stage.length)
+def staged(body: Body, stage: Stage, member: Member) -> Body:
+    """The body, storing to the stage."""
+    start = times(member.number, stage.length)
 
     def change(statement: Any) -> Any:
         if isinstance(statement, ir.Block):
@@ -72,7 +72,7 @@ def staged_body(nest: Nest, stage: Stage) -> Body:
             return statement
         return ir.Store(_element(stage, plus(start, element - first)), statement.values[0])
 
-    return tuple(map(change, nest.body))
+    return tuple(map(change, body))
 
 
 def flush(tiling: Tiling, stage: Stage) -> Body:

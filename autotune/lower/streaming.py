@@ -11,7 +11,7 @@ from typing import Any
 from autotune import ir
 from autotune.lower.nest import Nest, Read, Write, literal, split
 from autotune.lower.rewrite import Body, with_bodies, without_dead_code
-from autotune.lower.staging import Member, Stage, find_stage, staged_body
+from autotune.lower.staging import Member, Stage, find_stage, staged
 from autotune.lower.thread import Thread
 from autotune.lower.tiling import Tile
 
@@ -37,7 +37,7 @@ class StreamingThread(Thread):
         body = self._through_columns(nest.body)
         passes = [tuple(self._before), body, tuple(self._after)]
         for stage in self.stages:
-            passes = [staged_body(nest._replace(body=each), stage) for each in passes]
+            passes = [staged(each, stage, Member.of(nest)) for each in passes]
         self.before, self.body, self.after = (
             each and without_dead_code(self._at_own_point(each)) for each in passes
         )

@@ -106,9 +106,11 @@ class Thread:
         if tiling.sector > 1:
             located = (*tiling.corners(), *tiling.locate(tiling.corner))
             return *located, *self._prefetch(), *self._one_by_one()
-        return self._at_own_point(
-            staging.staged_body(nest, self.stage) if self.stage else nest.body
-        )
+        if self.stage:
+            return self._at_own_point(
+                staging.staged(nest.body, self.stage, staging.Member.of(nest))
+            )
+        return self._at_own_point(nest.body)
 
     def _at_own_point(self, body: Body) -> Body:
         nest, axes = self.nest, range(self.nest.ndim)

@@ -8,9 +8,7 @@ from contextlib import suppress
 from autotune import _core
 from autotune.devices import Limits
 from autotune.raw.launch import Launch
-from autotune.steps import Triple
-
-ANY_BLOCK = (0, 0, 0)  # in a configuration: the OpenCL runtime chooses
+from autotune.steps import Triple, triple
 
 
 def order_of(launch: Launch) -> tuple[int, ...]:
@@ -23,13 +21,13 @@ def threads_of(launch: Launch) -> Triple:
     if launch.threads is not None:
         return launch.threads
     assert launch.grid is not None and launch.block is not None
-    return _triple([count * size for count, size in zip(launch.grid, launch.block, strict=True)])
+    return triple([count * size for count, size in zip(launch.grid, launch.block, strict=True)])
 
 
 def turn(block: Sequence[int], launch: Launch) -> Triple:
     """A block that is given fastest axis first, along x, y and z."""
     over = launch.over
-    return _triple(
+    return triple(
         block if over is None or not over.ndim else _core.permute_block(block, over.view.order)
     )
 
@@ -38,7 +36,7 @@ def grid_of(launch: Launch, block: Triple | None) -> Triple:
     if launch.grid is not None:
         return launch.grid
     sizes = zip(threads_of(launch), block or (1, 1, 1), strict=True)
-    return _triple([-(-threads // size) for threads, size in sizes])
+    return triple([-(-threads // size) for threads, size in sizes])
 
 
 def check(launch: Launch, block: Triple | None, limits: Limits) -> None:
@@ -52,18 +50,13 @@ def candidate_blocks(launch: Launch, limits: Limits) -> list[Triple]:
     found = _core.gpu_blocks(
         [max(threads[axis], 1) for axis in order],
         limits.threads,
-        _triple([limits.block[axis] for axis in order]),
+        triple([limits.block[axis] for axis in order]),
         False,
     )
-    blocks = [_triple(_core.permute_block(block, order)) for block in found]
+    blocks = [triple(_core.permute_block(block, order)) for block in found]
     fitting = []
     for block in blocks:
         with suppress(ValueError):
             check(launch, block, limits)
             fitting.append(block)
     return fitting or blocks[:1]
-
-
-def _triple(sizes: Sequence[int]) -> Triple:
-    x, y, z = (*sizes, 1, 1)[:3]
-    return x, y, z

@@ -16,7 +16,7 @@ from autotune.devices import Limits
 from autotune.errors import CompileError, DeviceError, warn
 from autotune.options import Options
 from autotune.plan import Plan
-from autotune.problem import Config, Problem, Traffic, UnfitError, buckets
+from autotune.problem import BLOCK_KEYS, Config, Problem, Traffic, UnfitError, buckets
 from autotune.raw import geometry, reference, signature
 from autotune.raw.binding import Binding, array_in, constant_slot
 from autotune.raw.function import constants_of, fingerprint, guards_of
@@ -25,12 +25,11 @@ from autotune.raw.launch import Array, Launch, Scalar
 from autotune.raw.offsets import with_offsets
 from autotune.raw.text import Text, spell_macros
 from autotune.searching.space import Space
-from autotune.steps import Binary, Slot, Source, Step, Triple
+from autotune.steps import ANY_BLOCK, Binary, Slot, Source, Step, Triple
 
 if TYPE_CHECKING:
     from autotune.tuning.verify import Check
 
-BLOCK_KEYS = ("block_x", "block_y", "block_z")
 FEW_THREADS = 2**16  # below this, the block alone is not worth a search
 PARAMS_BUDGET_S = 30.0
 
@@ -125,7 +124,7 @@ class RawProblem(Problem):
             )
         if any(key in config and key not in complete for key in BLOCK_KEYS):
             block = tuple(config.get(key, 1) for key in BLOCK_KEYS)
-            is_any = block == geometry.ANY_BLOCK and self._target.platform == "opencl"
+            is_any = block == ANY_BLOCK and self._target.platform == "opencl"
             if not all(type(size) is int and (is_any or 0 < size < 2**31) for size in block):
                 raise ValueError(f"config: expected positive ints as the block, got {block}")
             complete |= self._keys_of(block)
@@ -308,7 +307,7 @@ class RawProblem(Problem):
             raise ValueError(f"params: {taken[0]} is the tuner's own, unless Launch gives a block")
         blocks = geometry.candidate_blocks(self._launch, limits)
         if self._target.platform == "opencl":
-            blocks.insert(0 if self._target.is_cpu else 1, geometry.ANY_BLOCK)
+            blocks.insert(0 if self._target.is_cpu else 1, ANY_BLOCK)
         return blocks
 
     def _limits_of(self, binary: Binary) -> Limits:

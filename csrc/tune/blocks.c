@@ -74,7 +74,10 @@ void at_cpu_blocks(const int64_t points[3], int64_t cores, bool crossed, at_bloc
         share /= 2;
     int64_t size = share > smallest ? least(share, 1 << 20) : smallest;
     found->count = 0;
-    if (!crossed && size > 8 * smallest) /* more blocks even out the cores' loads */
+    /* Smaller blocks even out the cores' loads. That is the best guess if they are still large. */
+    bool is_large = size > 8 * smallest;
+    bool smaller_first = is_large && !crossed;
+    if (smaller_first)
         add_fitted(found, room, size / 8, longest_row, rows[0]);
     for (size_t at = 0; at < COUNT(rows); at++) {
         int64_t x = crossed ? squares[at] : longest_row;
@@ -82,5 +85,6 @@ void at_cpu_blocks(const int64_t points[3], int64_t cores, bool crossed, at_bloc
         int64_t plane = least(x, room[0]) * least(y, room[1]);
         add_fitted(found, room, crossed ? least(size, plane * room[2]) : size, x, y);
     }
-    add_fitted(found, room, size > 8 * smallest ? size / 8 : smallest / 4, longest_row, rows[0]);
+    if (!smaller_first)
+        add_fitted(found, room, is_large ? size / 8 : smallest / 4, longest_row, rows[0]);
 }
