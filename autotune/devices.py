@@ -54,6 +54,7 @@ class Target(NamedTuple):
 
 
 _CUDA_LIMITS = Limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535), 48 * 1024)
+_USUAL_CORES = 128  # for an architecture, which does not tell
 _targets: dict[Place, Target] = {}
 _adopted: dict[tuple[int, int], Place] = {}
 _inherited: set[Place] = set()  # opened before a fork
@@ -117,7 +118,7 @@ def choose(arguments: Mapping[str, Any], option: str | None, platform: str | Non
     if wanted.startswith("sm_"):
         if platform not in (None, "cuda"):
             raise ValueError(f"device: expected {platform!r} for this kernel, got {option!r}")
-        return Target("cuda", wanted, _CUDA_LIMITS, capability=int(wanted[3:]))
+        return Target("cuda", wanted, _CUDA_LIMITS, capability=int(wanted[3:]), cores=_USUAL_CORES)
     name, place = _common_place(arguments)
     if place[0] == "cpu":
         if platform and wanted not in ("", platform):

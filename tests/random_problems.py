@@ -23,6 +23,8 @@ INDEX_FORMS = [
     *("({} // -4)", "({} * j)", "({} * 3000)", "({} << j % 9)", "({} >> 3)", "(-{})", "abs({})"),
     *("min({}, {})", "max({}, {})", "({} if i > j else {})", "int({} < {})"),
 ]
+EDGE_FORMS = ["({0}) % {1}", "({0} + {1}) % {1}", "min(max({0}, 0), {1} - 1)"]
+EDGE_FORMS += ["({0} if 0 <= {0} < {1} else 0)"]
 MOST_POINTS = 500
 REACH = 2  # of a stencil
 
@@ -34,6 +36,7 @@ class Operand:
         self.random, self.name, self.dtype = random, name, np.dtype(dtype)
         self.axes, self.shape = [], []
         self.is_flat = random.random() < 0.15  # its subscript is the sum of index times stride
+        self.edges = random.choice([0, 0, 0.5])  # the share of subscripts that wrap or stop there
         indices = list(ranges)
         if random.random() < 0.15:
             random.shuffle(indices)
@@ -61,6 +64,10 @@ class Operand:
             if may_wrap and random.random() < 0.05:
                 size = extent if self.is_flat else f"{self.name}.shape[{len(subscripts)}]"
                 subscript = f"({subscript} + offset) % {size}"
+            elif may_wrap and random.random() < self.edges:
+                size = extent if self.is_flat else f"{self.name}.shape[{len(subscripts)}]"
+                beyond = f"{subscript} + {random.randint(-3, 3)}"
+                subscript = random.choice(EDGE_FORMS).format(beyond, size)
             subscripts.append(subscript)
         if self.is_flat:
             terms = [f"{n} * ({each})" for n, each in zip(self.strides, subscripts, strict=True)]
@@ -116,7 +123,7 @@ class Problem:
             repeat = choose([1, 1, 1, 2, 3])
             if 1 < math.prod(sizes) * repeat <= 32:
                 block = choose([1, 2, 3, 8, 32]), choose([1, 2, 5]), choose([1, 2])
-                return tile(*sizes, repeat, block)
+                return tile(*sizes, repeat, block) | {"waves": 1}
 
     def __str__(self):
         arrays = (each for each in self.arguments if isinstance(each, np.ndarray))
@@ -171,7 +178,7 @@ class Problem:
             np.int16(random.randint(-9, 9)) if self.family == "integer" else random.uniform(1, 2)
         )
         totals = np.zeros(
-            8, {"integer": "int64", "float": "float64"}.get(self.family, "complex128")
+            150, {"integer": "int64", "float": "float64"}.get(self.family, "complex128")
         )
         arrays = [views[each.name] for each in self.inputs + self.outputs]
         return [*arrays, scalar, random.randint(-2, 2), totals]
@@ -217,18 +224,21 @@ class Problem:
             case "if":
                 test = random.choice([self._index_test(), f"{self._load()}.real > 0"])
                 body = self._statement(["store", "store", "update", "continue", "sum"])
-                return f"if {test}:\n    {body}"
+                other = f"\nelse:\n    {self._statement(['store', 'update'])}"
+                return f"if {test}:\n    {body}{random.choice(['', other])}"
             case "for":
                 count = f"{random.choice(list(self.ranges))} % 3"
                 return f"for _ in range({count}):\n    {self._statement(['update', 'sum'])}"
             case "sum":
-                bins = ["0", "1", f"{random.choice(list(self.ranges))} % 8"]
+                index, values = random.choice(list(self.ranges.items()))
+                along = f"{index} - {min(values, default=0)}" if abs(values.step) == 1 else "0"
+                bins = ["0", "1", f"{index} % 8", along, along]
                 return f"totals[{random.choice(bins)}] {random.choice('+-')}= {value}"
             case "continue":
                 return "continue"
 
     def _source(self):
-        kinds = ["store"] * 3 + ["local", "local", "update", "if", "if", "for", "sum"]
+        kinds = ["store"] * 3 + ["local", "local", "update", "if", "if", "if", "for", "sum", "sum"]
         lines = [self._statement(kinds) for _ in range(self.random.choice([0, 0, 1, 2, 3]))]
         lines.append(self._statement(["store", "fields", "fields", "update"]))
         names = ", ".join(each.name for each in self.inputs + self.outputs)

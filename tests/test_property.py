@@ -15,6 +15,7 @@ from oracle import agree, load, memories, owner, ptx, same_bits, tile, twins
 from random_problems import Problem, index_expression, watch
 
 import autotune as at
+from autotune.loops import launch
 from autotune.loops.candidates import Candidates, HostCandidates
 from autotune.lower import staging
 
@@ -59,11 +60,12 @@ def assert_matches(problem, got, expected, written):
 
 
 def as_a_long_launch(device):
-    """Those get aligned threads and stores through shared memory. The CPU is given the former
-    too, since it is where sanitizers run."""
+    """Those get aligned threads, stores through shared memory, and walks. The CPU is given the
+    first too, since it is where sanitizers run."""
     patches = contextlib.ExitStack()
     for kind in (Candidates, HostCandidates):
         patches.enter_context(mock.patch.object(kind, "_is_literal", False))
+    patches.enter_context(mock.patch.object(launch, "_THREADS_A_CORE", 1))
     if device == "cpu":
         patches.enter_context(mock.patch.object(staging, "find_stage", return_value=None))
     return patches

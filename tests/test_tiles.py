@@ -1,21 +1,24 @@
 """The fast paths that only long launches get, against the plain loop."""
 
+import re
+
 import numpy as np
 import pytest
+from oracle import agree, noise, ordered, tile
 
 import autotune as at
-from autotune.loops import candidates
+from autotune.loops import candidates, launch
 
 
 @pytest.fixture(autouse=True)
 def every_launch_is_long(monkeypatch):
     monkeypatch.setattr(candidates, "_SHORT_ON_CPU", 0)
     monkeypatch.setattr(candidates, "_SHORT_ON_GPU", 0)
+    monkeypatch.setattr(launch, "_THREADS_A_CORE", 1)
 
 
-def pinned(kernel, tile, block=(8, 2, 2)):
-    names = ("tile_x", "tile_y", "tile_z", "block_x", "block_y", "block_z")
-    return kernel.with_options(config=dict(zip(names, (*tile, *block), strict=True)))
+def pinned(kernel, sizes, block=(8, 2, 2)):
+    return kernel.with_options(config=tile(*sizes, block=block))
 
 
 @at.kernel
@@ -58,12 +61,12 @@ def cross(src, dst):
         ) / 3
 
 
-@pytest.mark.parametrize("tile", [(1, 1, 1), (1, 1, 2), (4, 2, 2)])
-def test_rows_that_start_anywhere_in_a_sector(device, tile):
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 1, 2), (4, 2, 2)])
+def test_rows_that_start_anywhere_in_a_sector(device, sizes):
     for start in (0, 3, 5):
         src = np.random.default_rng(start).random((7, 9, 43), np.float32)[:, :, start:]
         whole, expected = np.zeros((2, 7, 9, 43), np.float32)
-        pinned(cross, tile)(src, whole[:, :, start:])
+        pinned(cross, sizes)(src, whole[:, :, start:])
         cross.py_func(src, expected[:, :, start:])
         np.testing.assert_array_equal(whole, expected)
 
@@ -119,3 +122,92 @@ def test_the_cpu_streams_whole_lines_and_stores_the_rest(dtype):
         reverse_fields.py_func(source, expected)
         np.testing.assert_array_equal(dst, expected)
         assert "at_stream(" in kernel.explain(source, dst)[0].source
+
+
+@at.kernel
+def periodic(a, b):
+    n, m, depth = a.shape
+    for i, j, k in at.grid(b):
+        below = a[i, (j - 1 + m) % m, k] if i else a[0, j, k]
+        b[i, j, k] = (a[(i + 1) % n, j, (k - 2) % depth] + a[i, j, (k + 1) % depth] + below) / 3
+
+
+@at.kernel
+def clamped(a, b):
+    n, m, depth = a.shape
+    for i, j, k in at.grid(b):
+        after = k + 1 if k < depth - 1 else 0
+        b[i, j, k] = a[max(i - 1, 0), min(j + 1, m - 1), k] - a[i, j, after] + n
+
+
+@at.kernel
+def guarded(a, b):
+    n, m, depth = a.shape
+    for i, j, k in at.grid(b):
+        if j == 0 or j == m - 1:
+            continue
+        if 0 < i < n - 1 and depth > k + 1:
+            b[i, j, k] = (a[i - 1, j + 1, k] + a[i + 1, j - 1, k + 1]) / 3
+        elif a[i, j, k] > 0:
+            b[i, j, k] = a[i, j, k]
+
+
+@pytest.mark.parametrize("kernel", [periodic, clamped, guarded])
+@pytest.mark.parametrize("shape", [(7, 9, 24), (6, 7, 27)])
+def test_stencils_that_handle_their_own_edges(device, kernel, shape):
+    agree(kernel, noise(shape), noise(shape, seed=1), configs=[tile(4, 2, 2), tile(2, repeat=2)])
+
+
+@pytest.mark.parametrize("kernel", [periodic, clamped, guarded])
+def test_they_load_and_store_packs_and_need_no_checks(nvrtc, kernel):
+    arrays = noise((2, 16, 16, 16))
+    (plan,) = kernel.with_options(device="sm_90", config=tile(4, 2, 2)).explain(*arrays)
+    assert re.search(r"ld.global.nc.v4", plan.ptx) and re.search(r"st.global.v4", plan.ptx)
+    assert plan.notes == ()
+
+
+@at.kernel
+def margins(x, planes, lines, peaks):
+    for i, j, k in at.grid(x):
+        planes[i, k] += x[i, j, k]
+        lines[j] -= x[i, j, k]
+        at.atomic_max(peaks, (i, j), x[i, j, k])
+
+
+@pytest.mark.parametrize("order", [(2, 1, 0), (1, 0, 2)])
+def test_threads_walk_along_the_axes_that_are_summed_over(device, order):
+    x = ordered((19, 41, 67), order, "int32")
+    targets = (noise(shape, "int32") for shape in ((19, 67), 41, (19, 41)))
+    tiles = [tile(block=(5, 3, 1)), tile(4, 2, 1, block=(16, 4, 1)), tile(4, repeat=2)]
+    agree(margins, x, *targets, configs=[each | {"waves": 1} for each in tiles])
+
+
+def test_waves_bound_the_grid(nvrtc):
+    arguments = [np.empty(shape, "int32") for shape in ((64,) * 3, (64, 64), 64, (64, 64))]
+    for waves in (1, 4):
+        config = tile(block=(8, 8, 1)) | {"waves": waves}
+        (plan,) = margins.with_options(device="sm_90", config=config).explain(*arguments)
+        assert plan.grid == (2 * waves, 1, 1) and plan.notes == ()
+
+
+@at.kernel
+def histogram(x, counts, least):
+    for p in at.grid(x):
+        counts[x[p] % len(counts)] += 1
+        at.atomic_min(least, x[p] // 64 % len(least), x[p])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64"])
+def test_each_block_counts_in_bins_of_its_own(device, dtype):
+    x = noise((37, 101), "uint16")
+    arguments = x, np.ones(600, dtype)[::-2], np.full(7, 999, dtype)
+    agree(histogram, *arguments, configs=[tile(4, repeat=2, block=(37, 1, 1)) | {"waves": 1}])
+    assert "addbins1[1024]" in histogram.explain(*arguments)[0].source
+
+
+def test_a_target_too_large_for_bins_is_updated_in_place(device):
+    arguments = noise(5000, "uint16"), np.zeros(20_000, "int32"), np.full(7, 999, "int32")
+    agree(histogram, *arguments, configs=[tile(4, block=(64, 1, 1))])
+    assert "'counts' takes an atomic operation at every point" in (
+        histogram.explain(*arguments)[0].notes
+    )

@@ -11,6 +11,15 @@ typedef signed char i8; typedef short i16; typedef int i32; typedef {long} i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
 typedef unsigned {long} u64;
 """
+_FUSED_IF_FAST = """\
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMA)
+#define AT_FUSED(fma) fma
+#else
+#define AT_FUSED(fma) AT_UNFUSED
+#define AT_UNFUSED(a, b, c) ((a) * (b) + (c))
+#endif
+"""
+
 _TO_BFLOAT16 = """
     union { f32 value; u32 bits; } word = {(f32)a};
     return a != a ? 0x7fc0 : (u16)((word.bits + 0x7fff + (word.bits >> 16 & 1)) >> 16);"""
@@ -25,13 +34,15 @@ class Dialect:
     """What a helper's definition starts with."""
     memory = ""
     """The address space of array arguments."""
+    shared = shared_memory = ""
+    """What declares an array that a block shares, and the address space of that."""
     table: str
     restrict = "restrict"
     aligned = "__attribute__((aligned({})))"
     rolled = "#pragma unroll 1"
     """Keeps a loop from being unrolled."""
     prefetch = ""
-    """A statement that asks for an address to be cached."""
+    """The body of a function that asks for the sector at `a` to be cached."""
     load_ahead = ""
     """The body of a function that loads the 16-byte $T at `a`, and has what follows it cached."""
     compiler_fence = '__asm__ __volatile__("" ::: "memory");'
@@ -67,7 +78,14 @@ class Cuda(Dialect):
     table = "static __device__ const"
     restrict = "__restrict__"
     compiler_fence = 'asm volatile("" ::: "memory");'
-    prefetch = 'asm volatile("prefetch.global.L2 [%0];" :: "l"({}));'
+    shared = "__shared__ "
+    # The plain prefetch takes a whole line of 128 bytes.
+    prefetch = """
+        #if __CUDA_ARCH__ >= 900
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], 16;" :: "l"((u64)a & ~15ull));
+        #else
+        asm volatile("prefetch.global.L2 [%0];" :: "l"(a));
+        #endif"""
     load_ahead = """
         #if __CUDA_ARCH__ >= 800
         union { $T pack; u32 words[4]; } b;
@@ -120,6 +138,7 @@ class OpenCL(Dialect):
 {_INTEGERS.format(long="long")}"""
     function = "static inline"
     memory = "__global "
+    shared = shared_memory = "__local "
     table = "__constant"
     infinity = "INFINITY"
     nan = "NAN"
@@ -146,7 +165,7 @@ class OpenCL(Dialect):
 
 
 class Host(Dialect):
-    prelude = _INTEGERS.format(long="long long") + "typedef _Bool bool;\n"
+    prelude = _INTEGERS.format(long="long long") + "typedef _Bool bool;\n" + _FUSED_IF_FAST
     function = "static inline"
     table = "static const"
     aligned = "__attribute__((aligned({}), may_alias))"
@@ -180,14 +199,5 @@ class Host(Dialect):
         is_native = op == "add" and type.kind in "iu"
         return "__atomic_fetch_add(a, b, __ATOMIC_RELAXED);" if is_native else None
 
-
-Host.prelude += """\
-#if defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMA)
-#define AT_FUSED(fma) fma
-#else
-#define AT_FUSED(fma) AT_UNFUSED
-#define AT_UNFUSED(a, b, c) ((a) * (b) + (c))
-#endif
-"""
 
 DIALECTS: dict[str, Dialect] = {"cuda": Cuda(), "opencl": OpenCL(), "cpu": Host()}

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, ExitStack
+
 from autotune import ir
 from autotune.codegen.kernel import ENTRY, KernelPrinter
 from autotune.lower.exchange import SHIFT
-from autotune.lower.rewrite import Body, compare
+from autotune.lower.folding import Hold
+from autotune.lower.nest import identity
+from autotune.lower.rewrite import Body
 from autotune.lower.staging import Member
 
-_IS_FIRST_THREAD = compare("equal", ir.Var("thread", ir.INT32), 0)
+# Lanes pair off, and where both hold one element the lower takes over the other's partial result.
+_CUDA_WARP_MERGE = """
+    const int lane = thread % 32, width = min(32, crew - (thread - lane));
+    const u32 lanes = 0xffffffffu >> (32 - width);
+    for (int distance = 1; distance < 32; distance *= 2) {
+        const $T b = __shfl_xor_sync(lanes, a, distance);
+        if (__shfl_xor_sync(lanes, element, distance) == element && (lane ^ distance) < width)
+            a = lane & distance ? $IDENTITY : $COMBINED;
+    }
+    return a;"""
 _CUDA_BLOCK_REDUCTION = """
     __shared__ $T warps[32];
-    const int count = blockDim.x * blockDim.y * blockDim.z, lane = thread % 32;
-    const int width = min(32, count - (thread - lane));
+    const int lane = thread % 32, width = min(32, crew - (thread - lane));
     for (int distance = 16; distance; distance /= 2) {
         const $T b = __shfl_down_sync(0xffffffffu >> (32 - width), a, distance);
         if (lane + distance < width) a = $COMBINED;
@@ -20,7 +32,7 @@ _CUDA_BLOCK_REDUCTION = """
     __syncthreads();
     if (lane == 0) warps[thread / 32] = a;
     __syncthreads();
-    for (int warp = 1; thread == 0 && 32 * warp < count; warp++) {
+    for (int warp = 1; thread == 0 && 32 * warp < crew; warp++) {
         const $T b = warps[warp];
         a = $COMBINED;
     }
@@ -31,10 +43,21 @@ class GpuPrinter(KernelPrinter):
     group: str
     size: str
     member: str
-    barrier: str
 
     def builtin(self, template: str, axis: int) -> str:
         return f"({self.index}){template.format(number=axis, letter='xyz'[axis])}"
+
+    def place_in_block(self) -> None:
+        if self.nest.reductions or self.thread.holds.all or self.thread.stage:
+            x, y, z = (self.builtin(self.member, axis) for axis in range(3))
+            width, height, depth = (self.builtin(self.size, axis) for axis in range(3))
+            values = (f"{x} + {width} * ({y} + {height} * {z})", x, width)
+            for var, value in zip(Member.of(self.nest), values, strict=True):
+                self.let(var, value)
+            self.line(f"const int crew = {width} * {height} * {depth};")
+
+    def shared_loop(self, name: str, count: int) -> AbstractContextManager[None]:
+        return self.braces(f"for (int {name} = thread; {name} < {count}; {name} += crew)")
 
     def run_threads(self) -> None:
         groups = [self.builtin(self.group, axis) for axis in self.axes]
@@ -46,13 +69,8 @@ class GpuPrinter(KernelPrinter):
             repeat = f" * {self.thread.tile.repeat}" * (axis == 0 and self.thread.tile.repeat > 1)
             start = f"{group} * {self.builtin(self.size, axis)}{repeat}"
             member = self.builtin(self.member, axis)
-            self.line(f"const {self.index} {self.flat(axis)} = {start} + {member};")
-        if self.nest.reductions or self.thread.stage:
-            x, y, z = (self.builtin(self.member, axis) for axis in range(3))
-            width, height = (self.builtin(self.size, axis) for axis in range(2))
-            values = (f"{x} + {width} * ({y} + {height} * {z})", x, width)
-            for var, value in zip(Member.of(self.nest), values, strict=True):
-                self.let(var, value)
+            name = f"first{axis}" if axis in self.thread.walks else self.flat(axis)
+            self.line(f"const {self.index} {name} = {start} + {member};")
         if self.thread.exchange:
             self._exchange()
         self._run_inside(self.axes, self.thread.body)
@@ -78,8 +96,16 @@ class GpuPrinter(KernelPrinter):
         let(slot=f"{x} + ({width} + 1) * ({y} + {height} * {z})")
 
     def _run_inside(self, axes: range, body: Body) -> None:
-        inside = " && ".join(f"{self.flat(axis)} < {self.count(axis)}" for axis in axes)
-        with self.braces(inside and f"if ({inside})"):
+        fixed = [axis for axis in axes if axis not in self.thread.walks]
+        inside = " && ".join(f"{self.flat(axis)} < {self.count(axis)}" for axis in fixed)
+        with self.braces(inside and f"if ({inside})"), ExitStack() as walks:
+            for axis in reversed(self.thread.walks):
+                name, count = self.flat(axis), self.count(axis)
+                hop = self.expr(ir.Param(f"hop{axis}", self.nest.index_type))
+                start = f"{self.index} {name} = first{axis}"
+                advance = f"{name} += min({hop}, {count} - {name})"  # which cannot overflow
+                self.line(self.dialect.rolled)
+                walks.enter_context(self.braces(f"for ({start}; {name} < {count}; {advance})"))
             self.unravel_z()
             self.body(body)
 
@@ -95,15 +121,27 @@ class CudaPrinter(GpuPrinter):
     group, size, member = "blockIdx.{letter}", "blockDim.{letter}", "threadIdx.{letter}"
     barrier = "__syncthreads();"
 
-    def reduce_block(self) -> list[ir.Expr]:
-        for reduction in self.nest.reductions:
-            type, partial = reduction.value.type, self.expr(reduction.value)
-            name = f"at_block_{reduction.op}_{self.type(type)}"
-            combined = self.expr(ir.Op(reduction.op, (ir.Var("a", type), ir.Var("b", type)), type))
-            body = self.fill(_CUDA_BLOCK_REDUCTION, type, {"COMBINED": combined})
-            self.define(name, f"{self.type(type)} {name}({self.type(type)} a, int thread)", body)
-            self.line(f"{partial} = {name}({partial}, thread);")
-        return [_IS_FIRST_THREAD]
+    def merge_with_neighbours(self, hold: Hold) -> None:
+        self._cooperate("warp", _CUDA_WARP_MERGE, hold.fold.op, hold.partial, hold.element)
+
+    def reduce_block(self) -> AbstractContextManager[None]:
+        for op, partial, _, _ in self.nest.reductions:
+            self._cooperate("block", _CUDA_BLOCK_REDUCTION, op, partial)
+        return self.braces("if (thread == 0)")
+
+    def _cooperate(
+        self, scope: str, template: str, op: str, partial: ir.Expr, element: ir.Var | None = None
+    ) -> None:
+        type, share = partial.type, self.expr(partial)
+        combined = ir.Op(op, (ir.Var("a", type), ir.Var("b", type)), type)
+        names = {"COMBINED": self.expr(combined), "IDENTITY": self.expr(identity(op, type))}
+        name = f"at_{scope}_{op}_{self.type(type)}"
+        params = f"{self.type(type)} a, int thread, int crew"
+        given = f"{share}, thread, crew"
+        if element:
+            params, given = f"{params}, {self.index} element", f"{given}, {element.name}"
+        self.define(name, f"{self.type(type)} {name}({params})", self.fill(template, type, names))
+        self.line(f"{share} = {name}({given});")
 
     def head(self, params: list[str]) -> str:
         listed = ",\n    ".join((*self.pointers(), *self.fault_pointer(), *params))
@@ -122,7 +160,7 @@ class OpenCLPrinter(GpuPrinter):
     )
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
 
-    def reduce_block(self) -> list[ir.Expr]:
+    def reduce_block(self) -> AbstractContextManager[None]:
         # All reductions share one barrier: PoCL's compile time explodes with their number.
         shares = {self.expr(each.value): each for each in self.nest.reductions}
 
@@ -132,17 +170,16 @@ class OpenCLPrinter(GpuPrinter):
 
         for name, reduction in shares.items():
             self.line(f"__local {self.stored(reduction.value.type)} {name}s[32];")
-        count = " * ".join(self.builtin(self.size, axis) for axis in range(3))
-        self.line(f"const int count = {count}, lane = thread % 32;")
-        with self.braces("for (int turn = 0; 32 * turn < count; turn++)"):
+        self.line("const int lane = thread % 32;")
+        with self.braces("for (int turn = 0; 32 * turn < crew; turn++)"):
             with self.braces("if (thread / 32 == turn)"):
                 for name in shares:
                     self.line(f"{name}s[lane] = turn ? {combined(name, 'lane')} : {name};")
-            self.line("barrier(CLK_LOCAL_MEM_FENCE);")
-        with self.braces("for (int other = 0; thread == 0 && other < min(count, 32); other++)"):
+            self.line(self.barrier)
+        with self.braces("for (int other = 0; thread == 0 && other < min(crew, 32); other++)"):
             for name in shares:
                 self.line(f"{name} = other ? {combined(name, 'other')} : {name}s[0];")
-        return [_IS_FIRST_THREAD]
+        return self.braces("if (thread == 0)")
 
     def head(self, params: list[str]) -> str:
         names = [buffer.name for buffer in self.buffers]

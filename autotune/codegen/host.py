@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 from autotune import ir
 from autotune.codegen.kernel import ENTRY, KernelPrinter
+from autotune.lower.folding import Hold
 from autotune.lower.nest import Atomic, Check, Place
 from autotune.lower.rewrite import nodes, operands
 from autotune.lower.staging import Member
@@ -103,7 +104,7 @@ class HostPrinter(KernelPrinter):
         sums = all(
             each.op == "add" and each.value.type.kind != "b" for each in self.nest.reductions
         )
-        obstacles = ir.For | ir.Forever | Atomic | Check
+        obstacles = ir.For | ir.Forever | Atomic | Hold | Check
         statements = list(ir.walk(self.thread.body))
         computed = any(
             not isinstance(node, ir.Const)
@@ -115,5 +116,8 @@ class HostPrinter(KernelPrinter):
         is_straight = not any(isinstance(each, obstacles) for each in statements)
         return sums and is_straight and not computed and not self.nest.has_aliases
 
-    def reduce_block(self) -> list[ir.Expr]:
-        return []
+    def shared_loop(self, name: str, count: int) -> AbstractContextManager[None]:
+        return self.braces(f"for (int {name} = 0; {name} < {count}; {name}++)")
+
+    def reduce_block(self) -> AbstractContextManager[None]:
+        return nullcontext()

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from autotune import ir
 from autotune.codegen.dialects import DIALECTS
+from autotune.codegen.folds import close_folds, open_folds
 from autotune.codegen.statements import Printer
-from autotune.lower.integers import limits
-from autotune.lower.nest import Atomic, Buffer, Check
-from autotune.lower.rewrite import all_of, compare
+from autotune.lower.folding import Hold
+from autotune.lower.nest import Buffer, Check, identity
 from autotune.lower.thread import Thread
 
 ENTRY = "autotuned"
@@ -27,6 +27,8 @@ class Generated(NamedTuple):
 
 
 class KernelPrinter(Printer):
+    barrier = ""
+
     def __init__(self, thread: Thread, platform: str, bounds: tuple[int, int]) -> None:
         super().__init__(DIALECTS[platform], thread.nest, thread.exchange)
         self.thread, self.bounds = thread, bounds
@@ -36,17 +38,19 @@ class KernelPrinter(Printer):
         self.checks_bounds = any(isinstance(each, Check) for each in ir.walk(self.nest.body))
 
     def generate(self) -> Generated:
-        for reduction in self.nest.reductions:
-            type, name = reduction.value.type, self.expr(reduction.value)
-            self.line(f"{self.type(type)} {name} = {self.expr(_identity(reduction))};")
+        self.place_in_block()
+        for op, partial, _, _ in self.nest.reductions:
+            self.declare(partial, identity(op, partial.type))
+        open_folds(self)
         self.run_threads()
-        holds_result = self.reduce_block() if self.nest.reductions else []
-        for reduction in self.nest.reductions:
-            # A block with nothing to say leaves the element alone.
-            tests = [compare("not_equal", reduction.value, _identity(reduction))]
-            with self.braces(f"if ({self.bare(all_of([*holds_result, *tests]))})"):
-                self.locate(reduction.place.stream, self.nest.origin(reduction.place.stream))
-                self.atomic(reduction)
+        close_folds(self)
+        if self.nest.reductions:
+            with self.reduce_block():
+                for reduction in self.nest.reductions:
+                    op, partial, (stream, _, _), _ = reduction
+                    with self.unless_identity(op, partial):
+                        self.locate(stream, self.nest.origin(stream))
+                        self.atomic(reduction)
         # Widest first, so that none needs padding.
         params = sorted(self.params.items(), key=lambda param: -param[1].size)
         head = self.head([f"{self.stored(type)} {name}" for name, type in params])
@@ -67,8 +71,18 @@ class KernelPrinter(Printer):
     def run_threads(self) -> None:
         raise NotImplementedError
 
-    def reduce_block(self) -> list[ir.Expr]:
-        """Combines the threads' shares; gives the tests that find the thread with the result."""
+    def place_in_block(self) -> None:
+        """Defines the variables of `Member`, where threads work together."""
+
+    def shared_loop(self, name: str, count: int) -> AbstractContextManager[None]:
+        """A loop from zero to `count` that the threads of a block share out."""
+        raise NotImplementedError
+
+    def merge_with_neighbours(self, hold: Hold) -> None:
+        """Where it is cheap, threads that hold one element leave their partial results to one."""
+
+    def reduce_block(self) -> AbstractContextManager[None]:
+        """Combines the threads' shares, and opens a scope for the thread with the result."""
         raise NotImplementedError
 
     def pointers(self) -> list[str]:
@@ -111,11 +125,3 @@ class KernelPrinter(Printer):
             axes = range(2, self.nest.ndim)
             names = [self.thread.tiling.position(axis).name for axis in axes]
             self.unravel("z", names, [f"along{axis}" for axis in axes[:-1]])
-
-
-def _identity(reduction: Atomic) -> ir.Const:
-    type = reduction.value.type
-    if reduction.op == "add":
-        return ir.Const(0, type)
-    low, high = (-math.inf, math.inf) if type.kind == "f" else limits(type)
-    return ir.Const(high if reduction.op == "minimum" else low, type)

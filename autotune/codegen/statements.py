@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from autotune import ir
@@ -12,11 +12,13 @@ from autotune.codegen.atomics import atomic_function
 from autotune.codegen.dialects import Dialect
 from autotune.codegen.expressions import Expressions, part_of
 from autotune.lower.exchange import Exchange, Share, slot_count
+from autotune.lower.folding import Hold
 from autotune.lower.nest import (
     PACK_BYTES,
     Accumulate,
     Atomic,
     Check,
+    Guess,
     Locate,
     Nest,
     Place,
@@ -24,9 +26,10 @@ from autotune.lower.nest import (
     Read,
     Write,
     as_expr,
+    identity,
     split,
 )
-from autotune.lower.rewrite import Body, times, total
+from autotune.lower.rewrite import Body, compare, times, total
 
 FIRST_FAULT = ir.Param("first_fault", ir.Type("uint32"))
 
@@ -59,6 +62,9 @@ class Printer(Expressions):
     def let(self, var: ir.Var, value: str) -> None:
         self.line(f"const {self.type(var.type)} {var.name} = {value};")
 
+    def declare(self, var: ir.Expr, start: ir.Expr) -> None:
+        self.line(f"{self.type(var.type)} {self.expr(var)} = {self.expr(start)};")
+
     def body(self, body: Body) -> None:
         for statement in body:
             self._statement(statement)
@@ -68,7 +74,7 @@ class Printer(Expressions):
             case ir.Let(var=var, value=value):
                 self.let(var, self.bare(value))
             case ir.Declare(var=var):
-                self.line(f"{self.type(var.type)} {var.name} = {self.expr(ir.Const(0, var.type))};")
+                self.declare(var, ir.Const(0, var.type))
             case ir.Assign(var=var, value=value):
                 self.line(f"{var.name} = {self.bare(value)};")
             case ir.Allocate(local=ir.Local(name=name, type=type, size=ir.Const(value=size))):
@@ -82,8 +88,8 @@ class Printer(Expressions):
             case Locate(indices=indices):
                 for number, index in enumerate(indices):
                     self.locate(number, index)
-            case Read():
-                self._read(statement)
+            case (Read() as read) | Guess(read=read):
+                self._read(read)
             case Write():
                 self.line(self._fence)
                 self._write(statement)
@@ -93,7 +99,11 @@ class Printer(Expressions):
                 pack = self.lvalue(place, self.nest.pack_width(place.stream))
                 self.line(f"{self._slot(place)} = {pack};")
             case Prefetch(place=place):
-                self.line(self.dialect.prefetch.format(f"&{self.lvalue(place)}"))
+                if self.dialect.prefetch:
+                    self.define("at_prefetch", "void at_prefetch(void *a)", self.dialect.prefetch)
+                    self.line(f"at_prefetch(&{self.lvalue(place)});")
+            case Hold():
+                self._release(statement)
             case Atomic():
                 self.atomic(statement)
             case Accumulate(reduction=number, value=value):
@@ -249,8 +259,37 @@ class Printer(Expressions):
             value = name
         self.line(f"{self.lvalue(write.place, width)} = {value};")
 
+    # Updates.
+
     def atomic(self, atomic: Atomic) -> None:
         type = self.nest.streams[atomic.place.stream].buffer.type
-        target = self.lvalue(atomic.place) + (".re", ".im")[atomic.part] * (type.kind == "c")
-        function = atomic_function(self, atomic.op, part_of(type), atomic.value.type)
-        self.line(f"{function}(&{target}, {self.bare(atomic.value)});")
+        self.update(self.lvalue(atomic.place), type, atomic.op, atomic.value, atomic.part)
+
+    def _release(self, hold: Hold) -> None:
+        fold, element, partial = hold
+        buffer = self.nest.streams[fold.place.stream].buffer
+        target = f"{buffer.name}[{element.name}]"
+        if fold.bins:
+            lowest = self.expr(self.nest.lowest(buffer))
+            target = f"{self.nest.bins_of(fold).name}[{element.name} - {lowest}]"
+        with self.unless_identity(fold.op, partial):
+            self.update(target, buffer.type, fold.op, partial, fold.part, in_block=fold.bins > 0)
+
+    def unless_identity(self, op: str, partial: ir.Expr) -> AbstractContextManager[None]:
+        """A partial result with nothing in it leaves its element alone."""
+        test = compare("not_equal", partial, identity(op, partial.type))
+        return self.braces(f"if ({self.bare(test)})")
+
+    def update(
+        self,
+        target: str,
+        type: ir.Type,
+        op: str,
+        value: ir.Expr,
+        part: int = 0,
+        *,
+        in_block: bool = False,
+    ) -> None:
+        target += (".re", ".im")[part] * (type.kind == "c")
+        function = atomic_function(self, op, part_of(type), value.type, in_block=in_block)
+        self.line(f"{function}(&{target}, {self.bare(value)});")

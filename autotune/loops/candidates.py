@@ -11,6 +11,7 @@ from autotune import _core
 from autotune.builder import digest
 from autotune.devices import Limits, Target
 from autotune.lower import traffic, variants
+from autotune.lower.folding import walked_axes
 from autotune.lower.specialise import Specialised
 from autotune.lower.streaming import StreamingThread, best_run, host_tiles
 from autotune.lower.thread import Thread
@@ -19,11 +20,13 @@ from autotune.problem import BLOCK_KEYS, Config, buckets
 from autotune.steps import ANY_BLOCK, Triple, triple
 
 _TILE_KEYS = ("tile_x", "tile_y", "tile_z", "repeat")
-_KEYS = (*_TILE_KEYS, *BLOCK_KEYS)
+_KEYS = (*_TILE_KEYS, *BLOCK_KEYS, "waves")
+_WAVES = (4, 1, 16)
 
 # Accesses in a launch below which it takes little longer than launching it does.
 _SHORT_ON_CPU, _SHORT_ON_GPU = 1 << 18, 1 << 20
 _MOST_POINTS, _MOST_REGISTERS = 256, 200  # of a tile
+_SAFE_REGISTERS = 128  # a tile that loads more may spill, which only timing tells
 _STREAMED_BYTES = 1 << 26  # with less traffic, the next kernel may find the results in cache
 _STACK_BYTES = 1 << 20
 
@@ -33,15 +36,18 @@ class Schedule(NamedTuple):
 
     tile: Tile
     block: Triple
+    waves: int = 0
+    """Where threads walk: the grid is cut to this many times what the device runs at once."""
 
     @classmethod
     def read(cls, config: Config) -> Schedule:
         tile = Tile(*(config.get(name, 1) for name in _TILE_KEYS))
-        return cls(tile, triple(config.get(name, 1) for name in BLOCK_KEYS))
+        return cls(tile, triple(config.get(name, 1) for name in BLOCK_KEYS), config.get("waves", 0))
 
     @property
     def config(self) -> Config:
-        return dict(zip(_KEYS, (*self.tile, *self.block), strict=True))
+        values = (*self.tile, *self.block, *[self.waves] * bool(self.waves))
+        return dict(zip(_KEYS, values, strict=False))
 
 
 class Candidates:
@@ -59,7 +65,9 @@ class Candidates:
         return traffic.work(self._loop) >= (_SHORT_ON_CPU if self._target.is_cpu else _SHORT_ON_GPU)
 
     def default(self) -> Schedule:
-        return next(self.promising()) if self.is_worth_tuning else next(self._with_tile(Tile()))
+        tiles = filter(self._fits, self._wishes if self.is_worth_tuning else [Tile()])
+        safe = (t for t in tiles if t.points == 1 or self.thread(t).registers <= _SAFE_REGISTERS)
+        return next(self._with_tile(next(safe)))
 
     def promising(self) -> Iterator[Schedule]:
         """The best guess for each tile."""
@@ -75,10 +83,13 @@ class Candidates:
         repeat = wish.tile.repeat if ndim and self._can_repeat(wish.tile) else 1
         tile = Tile(*wish.tile[:ndim])._replace(repeat=repeat)
         schedule = next(self._with_tile(tile))
+        if schedule.waves and wish.waves:
+            schedule = schedule._replace(waves=wish.waves)
         if config.keys() & BLOCK_KEYS and not self._loop.fixed_block:
             if wish.block == ANY_BLOCK and self._takes_any_block(tile):
                 return schedule._replace(block=ANY_BLOCK)
-            schedule = schedule._replace(block=triple(_core.permute_block(wish.block, range(ndim))))
+            block = _core.permute_block(wish.block, range(ndim))
+            schedule = schedule._replace(block=triple(block))
         _core.check_geometry((1, 1, 1), schedule.block, self._limits(tile))
         return schedule
 
@@ -125,7 +136,11 @@ class Candidates:
             counts = [max(2**bucket // size, 1) for bucket, size in pairs]
             room = _core.cover(counts, (thread.tile.repeat, 1, 1))[0]
             blocks = self._blocks(thread, room, variants.crossing_width(self._nest) > 0)
-        return (Schedule(tile, block) for block in blocks)
+        return (Schedule(tile, block, waves) for waves in self._waves for block in blocks)
+
+    @cached_property
+    def _waves(self) -> tuple[int, ...]:
+        return _WAVES if walked_axes(self._nest) else (0,)
 
     def _blocks(self, thread: Thread, room: Triple, is_crossed: bool) -> list[Triple]:
         limits = self._limits(thread.tile)
@@ -136,7 +151,8 @@ class Candidates:
         return blocks + [ANY_BLOCK] * self._takes_any_block(thread.tile)
 
     def _takes_any_block(self, tile: Tile) -> bool:
-        needs_block = tile.repeat > 1 or self._nest.is_linear or self.thread(tile).shared_bytes
+        thread = self.thread(tile)
+        needs_block = tile.repeat > 1 or self._nest.is_linear or thread.shared_bytes or thread.walks
         has_room = self._limits(tile) == self._target.limits
         return self._target.platform == "opencl" and has_room and not needs_block
 
@@ -145,6 +161,7 @@ class HostCandidates(Candidates):
     """The CPU's compiler packs by itself, and its blocks are the tiles."""
 
     _is_literal = True
+    _waves = (0,)
 
     def _new_thread(self, tile: Tile) -> Thread:
         if tile.repeat > 1:

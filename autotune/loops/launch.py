@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 from autotune import _core
 from autotune.loops.candidates import Schedule
+from autotune.lower.integers import limits
 from autotune.lower.nest import evaluate
 from autotune.lower.specialise import Specialised
 from autotune.lower.thread import Thread
 from autotune.problem import Spans
-from autotune.steps import ANY_BLOCK, Triple
+from autotune.steps import ANY_BLOCK, Triple, triple
+
+_THREADS_A_CORE = 2048  # the most that one runs at once
 
 
 class Region(NamedTuple):
@@ -57,7 +60,8 @@ class Region(NamedTuple):
         for position, indices in ends.items():
             view = loop.arguments[position]
             first, stop = (view.offset + view.itemsize * end(indices) for end in (min, max))
-            spans[position] = (first, stop)
+            first = max(first, view.span[0])  # a load under a test may seem to reach farther
+            spans[position] = (first, max(first, min(stop, view.span[1])))
         return cls(extents, tuple(spans))
 
 
@@ -68,13 +72,19 @@ class Launch(NamedTuple):
     values: dict[str, Any]
 
 
-def plan_launch(loop: Specialised, region: Region, thread: Thread, schedule: Schedule) -> Launch:
+def plan_launch(
+    loop: Specialised, region: Region, thread: Thread, schedule: Schedule, cores: int
+) -> Launch:
     nest, tile, block = loop.nest, thread.tile, schedule.block
     values: dict[str, Any] = dict(loop.values)
     counts = thread.tiling.counts(region.extents, values)
     grid = threads = _core.cover(counts, (1, 1, 1))[0]
     if block != ANY_BLOCK:
         grid = _core.cover(counts, (block[0] * tile.repeat, *block[1:]))[0]
+    if schedule.waves and all(grid):
+        grid = _shortened(grid, block, thread, values, schedule.waves * cores * _THREADS_A_CORE)
+        hops = (grid[0] * block[0] * tile.repeat, grid[1] * block[1], grid[2] * block[2])
+        values |= {f"hop{axis}": hop for axis, hop in enumerate(hops)}
     gap = values["gap"] = block[0] * tile.x
     values |= {f"gap{name}": gap * values[name] for name in loop.addresses.values}
     values |= {f"n{axis}": extent for axis, extent in enumerate(region.extents)}
@@ -88,7 +98,9 @@ def plan_launch(loop: Specialised, region: Region, thread: Thread, schedule: Sch
         position = nest.streams[stream].buffer.position
         view, reach = loop.arguments[position], [evaluate(each, values) for each in offsets]
         first, stop = ((end - view.offset) // view.itemsize for end in region.spans[position])
-        values |= {f"low{stream}": first - min(reach), f"high{stream}": stop - 1 - max(reach)}
+        least, most = limits(nest.index_type)
+        ends = {"low": first - min(reach), "high": stop - 1 - max(reach)}
+        values |= {f"{end}{stream}": max(least, min(at, most)) for end, at in ends.items()}
     shared = 0
     if thread.exchange:
         shared, layout = thread.exchange.layout(block)
@@ -98,3 +110,15 @@ def plan_launch(loop: Specialised, region: Region, thread: Thread, schedule: Sch
         values["stagephase"] = loop.addresses.sector_phase(stage.stream)
     grid = (math.prod(grid), 1, 1) if nest.is_linear else grid
     return Launch(grid, None if block == ANY_BLOCK else block, shared, values)
+
+
+def _shortened(
+    grid: Triple, block: Triple, thread: Thread, values: dict[str, Any], threads: int
+) -> Triple:
+    """Cuts the axes that threads walk along, the slowest first, until about this many are left."""
+    counts = list(grid)
+    for axis in reversed(thread.walks):
+        wanted = -(-threads * counts[axis] // (math.prod(counts) * math.prod(block)))
+        grain = math.lcm(thread.tiling.alike_after(axis, values), block[axis]) // block[axis]
+        counts[axis] = min(counts[axis], -(-wanted // grain) * grain)
+    return triple(counts)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from autotune import ir
-from autotune.lower.nest import SECTOR_BYTES, Atomic, evaluate
+from autotune.lower.nest import SECTOR_BYTES, Atomic, Fold, evaluate
 from autotune.lower.specialise import Specialised
 
 
@@ -21,7 +21,10 @@ def notes(loop: Specialised) -> Iterator[str]:
         if any(map(loop.integers.depends_on_data, site.element.subscripts)):
             yield f"'{name}' has subscripts that come from data, and may be uncoalesced"
     for statement in ir.walk(nest.body):
-        if isinstance(statement, Atomic):
+        is_scattered = (
+            isinstance(statement, Fold) and statement.place.operands and not statement.bins
+        )
+        if isinstance(statement, Atomic) or is_scattered:
             name = loop.addresses.tracks[statement.place.stream].array.label
             yield f"'{name}' takes an atomic operation at every point"
     if loop.faults:

@@ -20,7 +20,7 @@ from autotune.loops.candidates import Candidates, HostCandidates, Schedule
 from autotune.loops.launch import Launch, Region, plan_launch
 from autotune.loops.notes import notes
 from autotune.lower import traffic
-from autotune.lower.nest import Atomic
+from autotune.lower.nest import Atomic, Fold
 from autotune.lower.specialise import Settings, Specialised
 from autotune.lower.thread import Thread
 from autotune.options import Options
@@ -30,6 +30,8 @@ from autotune.steps import Binary, Slot, Source, Step, mask
 
 if TYPE_CHECKING:
     from autotune.searching.space import Space
+
+_BINS_BYTES = 32 * 1024  # of shared memory; on OpenCL that may be all there is
 
 # Candidates share their threads among sizes, so a new size costs no printing.
 _generate = lru_cache(512)(codegen.generate)
@@ -51,6 +53,7 @@ class LoopProblem(Problem):
             options.fastmath,
             target.has_float64,
             target.has_exact_divide,
+            bins_bytes=_BINS_BYTES // (2 if target.platform == "opencl" else 1),
             on_host=target.platform == "cpu",
         )
         lowered = self.lowered = Specialised(call, arguments, settings)
@@ -69,7 +72,9 @@ class LoopProblem(Problem):
             lacks = "float64 (cl_khr_fp64)"
         elif not target.has_atomics64:
             atomics = [
-                each for each in (*ir.walk(nest.body), *nest.reductions) if isinstance(each, Atomic)
+                each
+                for each in (*ir.walk(nest.body), *nest.reductions)
+                if isinstance(each, Atomic | Fold)
             ]
             types = {nest.streams[each.place.stream].buffer.type.name for each in atomics}
             if types & {"int64", "uint64", "float64", "complex128"}:
@@ -154,7 +159,8 @@ class LoopProblem(Problem):
         return Step(grid, block, tuple(slots), self.scratch, self.lowered.hazards.in_place, shared)
 
     def _launch(self, config: Config) -> Launch:
-        return plan_launch(self.lowered, self._region, self._thread(config), Schedule.read(config))
+        thread, schedule = self._thread(config), Schedule.read(config)
+        return plan_launch(self.lowered, self._region, thread, schedule, self._target.cores)
 
     # What is told about them.
 

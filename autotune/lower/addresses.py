@@ -177,6 +177,10 @@ class Addresses:
         fixed = (axis for axis, form in enumerate(forms) if form is not None)
         return offset_sum(*((self.stride(site.array, a), self._literal(site, a)) for a in fixed))
 
+    def stands_still(self, site: Site, axis: int) -> bool:
+        """Whether its stream does not move along a loop axis."""
+        return not self._step(self.track_of[site], axis)
+
     def _step(self, number: int, axis: int) -> Offset:
         track, name, axis_range = self.tracks[number], self._grid[axis], self._call.ranges[axis]
         terms = [

@@ -47,6 +47,11 @@ class Hazards:
         """The accesses that may meet an earlier write of their iteration."""
         self.before_access: set[Site] = set()
         """The writes that may meet a later access of their iteration."""
+        self.entangled: set[Site] = set()
+        """The writes that may meet a later read, or a write with other subscripts or of another
+        iteration."""
+        self.watched: set[Site] = set()
+        """The updates that may meet anything but updates of their own kind."""
         self.in_place = False
         """Whether the loop may read what it writes."""
         self._integers, self._arguments = integers, arguments
@@ -72,9 +77,12 @@ class Hazards:
                 if second > first:
                     self.before_access.add(write)
                     self.after_write.add(other)
-                if isinstance(write.statement, ir.Update) and isinstance(
-                    other.statement, ir.Update
-                ):
+                is_twin = meeting is Meeting.PRIVATELY and _are_alike(write, other)
+                if (other.reads and second > first) or (other.writes and not is_twin):
+                    self.entangled.add(write)
+                if _kind(write) != _kind(other):
+                    self.watched.add(write)
+                if _kind(write) and _kind(other):
                     self.shared |= set() if meeting is Meeting.PRIVATELY else {write}
                 else:
                     uses.append((write, other, meeting))
@@ -166,6 +174,17 @@ class Hazards:
             site.is_affine,
         )
         return footprint
+
+
+def _are_alike(a: Site, b: Site) -> bool:
+    return a.array == b.array and a.forms == b.forms
+
+
+def _kind(site: Site) -> tuple[str, ir.Type] | None:
+    """Updates of one kind may be made in any order. None for any other access."""
+    if not isinstance(site.statement, ir.Update):
+        return None
+    return site.statement.op.replace("subtract", "add"), site.array.type
 
 
 def _share(a: Any, b: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from autotune import ir
@@ -108,10 +108,12 @@ class Integers:
         found = self._unwrapped(op)
         return found is None or not within(found, limits(op.type))
 
-    def span(self, form: Form) -> Interval:
+    def span(self, form: Form, narrowed: Mapping[str, Interval] | None = None) -> Interval:
+        """`narrowed` has closer bounds for some variables than their ranges."""
         low = high = 0
         for variable, slope in self.slopes(form).items():
-            ends = [slope * end for end in (hull(self.ranges[variable]) if variable else (1, 1))]
+            whole = hull(self.ranges[variable]) if variable else (1, 1)
+            ends = [slope * end for end in (narrowed or {}).get(variable, whole)]
             low, high = low + min(ends), high + max(ends)
         return low, high
 
@@ -138,7 +140,7 @@ class Integers:
         known = [form for form in forms if form is not None]
         if len(known) < len(forms):
             return None
-        form = _combine(expr, known)
+        form = None if expr.type.kind == "b" else combine(expr.name, known)
         if form is None and not any(variable for each in known for variable, _ in each):
             low, high = self._bounds(expr)
             form = {("", expr): 1} if low == high else None
@@ -169,17 +171,16 @@ def _is_integer(value: Any) -> bool:
     return isinstance(value, int) or getattr(getattr(value, "dtype", None), "kind", "f") in "biu"
 
 
-def _combine(op: ir.Op, forms: list[Form]) -> Form | None:
-    if op.type.kind == "b":
-        return None
-    if op.name == "cast":
+def combine(name: str, forms: list[Form]) -> Form | None:
+    """The result of an operation, if that is affine."""
+    if name == "cast":
         return forms[0]
     terms: list[tuple[tuple[str, ir.Expr | None], int]] = []
-    if op.name in ("add", "subtract", "negative"):
-        sign = 1 if op.name == "add" else -1
+    if name in ("add", "subtract", "negative"):
+        sign = 1 if name == "add" else -1
         terms += forms[0].items() if len(forms) == 2 else ()
         terms += ((term, sign * coefficient) for term, coefficient in forms[-1].items())
-    elif op.name == "multiply" and len(forms[0]) * len(forms[1]) <= 16:
+    elif name == "multiply" and len(forms[0]) * len(forms[1]) <= 16:
         for ((u, f), a), ((v, g), b) in itertools.product(forms[0].items(), forms[1].items()):
             if u and v:
                 return None

@@ -6,10 +6,12 @@ local arrays and tables. A weak integer type now means that the value is proved 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from autotune import ir
+from autotune.lower.integers import limits
 from autotune.lower.rewrite import Body, times, total
 
 PACK_BYTES = 16  # the widest access
@@ -44,6 +46,14 @@ def evaluate(offset: Iterable[tuple[str, int]], values: Mapping[str, ir.Number])
 def as_expr(offset: Offset, index: ir.Type) -> ir.Expr:
     terms = [times(ir.Param(n, index), k) if n else ir.Const(k, index) for n, k in offset]
     return total(terms, index)
+
+
+def identity(op: str, type: ir.Type) -> ir.Const:
+    """What add, minimum or maximum starts from."""
+    if op == "add":
+        return ir.Const(0, type)
+    low, high = (-math.inf, math.inf) if type.kind == "f" else limits(type)
+    return ir.Const(high if op == "minimum" else low, type)
 
 
 class Buffer(NamedTuple):
@@ -112,10 +122,32 @@ class Write(NamedTuple):
         return *self.values, *self.place.operands
 
 
+class MaybeWrite(Write):
+    """Not every point makes it. A tile may still make it last, if it notes which points did."""
+
+
+class Guess(NamedTuple):
+    """A load that may not be made, or not of the likely element. A tile loads that one early."""
+
+    read: Read
+    likely: Place
+    along: tuple[ir.Expr, ...]
+    across: tuple[ir.Expr, ...]
+    """The tests that the two are one: those that change along axis 0, and the others."""
+
+    @property
+    def operands(self) -> tuple[ir.Expr, ...]:
+        return *self.read.operands, *self.along, *self.across
+
+
 class Prefetch(NamedTuple):
-    """A hint, which reads nothing and cannot fault."""
+    """Asks for the sector of an element that will be written."""
 
     place: Place
+
+    @property
+    def operands(self) -> tuple[ir.Expr, ...]:
+        return self.place.operands
 
 
 class Atomic(NamedTuple):
@@ -129,6 +161,30 @@ class Atomic(NamedTuple):
     @property
     def operands(self) -> tuple[ir.Expr, ...]:
         return self.value, *self.place.operands
+
+
+class Fold(NamedTuple):
+    """Like `Atomic`, but it may wait to be combined with other updates of the element."""
+
+    op: str
+    value: ir.Expr
+    place: Place
+    part: int
+    bins: int
+    """If not zero, each block gathers its updates in a copy of the buffer, of this size."""
+
+    @property
+    def operands(self) -> tuple[ir.Expr, ...]:
+        return self.value, *self.place.operands
+
+
+class Bins(NamedTuple):
+    """A block's own copy of a small buffer."""
+
+    name: str
+    buffer: Buffer
+    op: str
+    size: int
 
 
 class Accumulate(NamedTuple):
@@ -181,6 +237,37 @@ class Nest(NamedTuple):
         arrays = (each.local for each in ir.walk(self.body) if isinstance(each, ir.Allocate))
         sizes = ((each.size, each.type.size) for each in arrays)
         return sum(int(n.value.real) * size for n, size in sizes if isinstance(n, ir.Const))
+
+    @property
+    def early_reads(self) -> list[Read]:
+        """What a tile loads first."""
+        return [
+            Read(each.read.vars, each.likely, True) if isinstance(each, Guess) else each
+            for each in ir.walk(self.body)
+            if isinstance(each, Guess) or (isinstance(each, Read) and each.is_movable)
+        ]
+
+    @property
+    def late_writes(self) -> list[Write]:
+        """What a tile stores last."""
+        writes = (each for each in ir.walk(self.body) if isinstance(each, Write))
+        return [each for each in writes if each.is_movable or isinstance(each, MaybeWrite)]
+
+    @property
+    def folds(self) -> list[Fold]:
+        return [each for each in ir.walk(self.body) if isinstance(each, Fold)]
+
+    @property
+    def bins(self) -> list[Bins]:
+        return list(dict.fromkeys(self.bins_of(fold) for fold in self.folds if fold.bins))
+
+    def bins_of(self, fold: Fold) -> Bins:
+        buffer = self.streams[fold.place.stream].buffer
+        return Bins(f"{fold.op}bins{buffer.position}", buffer, fold.op, fold.bins)
+
+    def lowest(self, buffer: Buffer) -> ir.Param:
+        """The least index in a buffer that has bins."""
+        return ir.Param(f"lowest{buffer.position}", self.index_type)
 
     def counter(self, axis: int) -> ir.Var:
         return ir.Var(f"c{axis}", self.index_type)

@@ -123,6 +123,10 @@ def any_of(tests: list[ir.Expr]) -> ir.Expr:
     return reduce(lambda a, b: ir.Op("bitwise_or", (a, b), ir.BOOL), tests)
 
 
+def negated(test: ir.Expr) -> ir.Expr:
+    return ir.Op("invert", (test,), ir.BOOL)
+
+
 def low_bits(value: ir.Expr, modulus: int) -> ir.Expr:
     """The remainder by a power of two."""
     return ir.Op("bitwise_and", (value, ir.Const(modulus - 1, value.type)), value.type)

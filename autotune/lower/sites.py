@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from autotune import ir
-from autotune.lower.integers import Form, Integers, within
+from autotune.lower.conditions import NO_FACTS, Conditions, Facts
+from autotune.lower.integers import Form, Integers, Interval, within
 from autotune.lower.rewrite import Body, escapes
 
 _GUESSED_PASSES = 16  # of a loop whose length the host does not know
@@ -55,31 +56,36 @@ def find_sites(call: ir.LoopCall, integers: Integers, arguments: Sequence[Any]) 
     pending_exits: set[str] = set()
     runs = all(call.ranges)
 
-    def visit(body: Body, is_certain: bool, passes: int | None) -> None:
+    conditions = Conditions(call.loop.body, integers)
+
+    def visit(body: Body, is_certain: bool, passes: int | None, facts: Facts) -> None:
         for statement in body:
             match statement:
-                case ir.Load() | ir.Store() | ir.Update():
-                    shape = shape_of(statement.element, call, arguments)
+                case ir.Load(element=element) | ir.Store(element) | ir.Update(element=element):
+                    shape = shape_of(element, call, arguments)
+                    forms = tuple(map(integers.form, element.subscripts))
+                    reach = [conditions.interval(each, facts) for each in element.subscripts]
                     certain = runs and is_certain and not pending_exits
-                    sites.append(_site(statement, shape, integers, certain, passes))
+                    unsafe = _unsafe_axes(element, shape, reach, forms if certain else None)
+                    sites.append(Site(statement, shape, forms, certain, passes, unsafe))
                 case ir.Exit(label=label):
                     pending_exits.add(label)
                 case ir.Block(label=label, body=inner):
-                    visit(inner, is_certain, passes)
+                    visit(inner, is_certain, passes, facts)
                     pending_exits.discard(label)
                 case ir.For(var=var, body=inner) if var.name in integers.ranges:
                     count = len(integers.ranges[var.name])
-                    visit(
-                        inner,
-                        is_certain and count > 0 and not escapes(inner),
-                        count * (passes or 1),
-                    )
+                    runs_through = is_certain and count > 0 and not escapes(inner)
+                    visit(inner, runs_through, count * (passes or 1), facts)
                 case ir.For(body=inner) | ir.Forever(body=inner):
-                    visit(inner, False, _GUESSED_PASSES * (passes or 1))
-                case ir.If():
-                    visit(statement.body + statement.orelse, False, passes)
+                    visit(inner, False, _GUESSED_PASSES * (passes or 1), facts)
+                case ir.If(test=test, body=inner, orelse=orelse):
+                    visit(inner, False, passes, facts | conditions.facts(test, True))
+                    visit(orelse, False, passes, facts | conditions.facts(test, False))
+                    if inner and isinstance(inner[-1], ir.Exit):
+                        facts |= conditions.facts(test, False)
 
-    visit(call.loop.body, True, None)
+    visit(call.loop.body, True, None, NO_FACTS)
     return sites
 
 
@@ -101,27 +107,23 @@ def spell(memory: ir.Memory) -> str:
     return f"{kinds[type(memory)]} '{memory.label}'"
 
 
-def _site(
-    statement: ir.Access,
+def _unsafe_axes(
+    element: ir.Element,
     shape: tuple[int, ...],
-    integers: Integers,
-    is_certain: bool,
-    passes: int | None,
-) -> Site:
-    element = statement.element
-    forms = tuple(integers.form(subscript) for subscript in element.subscripts)
+    reach: list[Interval],
+    certain_forms: tuple[Form | None, ...] | None,
+) -> tuple[int, ...]:
     unsafe = []
-    for axis, (subscript, extent) in enumerate(zip(element.subscripts, shape, strict=True)):
-        low, high = integers.interval(subscript)
+    for axis, ((low, high), extent) in enumerate(zip(reach, shape, strict=True)):
         if within((low, high), (0, extent - 1)):
             continue
-        if is_certain and forms[axis] is not None:
+        if certain_forms and certain_forms[axis] is not None:
             raise IndexError(
                 f"{spell(element.memory)}: index {low if low < 0 else high} is out of bounds "
                 f"for axis {axis} with size {extent}\n  {element.location}"
             )
         unsafe.append(axis)
-    return Site(statement, shape, forms, is_certain, passes, tuple(unsafe))
+    return tuple(unsafe)
 
 
 def executions(site: Site, call: ir.LoopCall) -> int:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 from autotune import _core, ir
 from autotune.lower.addresses import Addresses
 from autotune.lower.arithmetic import NARROW, Arithmetic
+from autotune.lower.guesses import guess_sites
 from autotune.lower.hazards import Hazards
 from autotune.lower.integers import Integers, hull, limits, within
 from autotune.lower.nest import (
     PACK_BYTES,
-    Accumulate,
-    Atomic,
     Check,
+    Guess,
+    MaybeWrite,
     Nest,
     Place,
     Read,
@@ -25,6 +26,7 @@ from autotune.lower.nest import (
 from autotune.lower.rewrite import (
     Body,
     cast,
+    compare,
     escapes,
     names_in,
     operands,
@@ -34,9 +36,9 @@ from autotune.lower.rewrite import (
     without_dead_code,
 )
 from autotune.lower.sites import Site, find_sites, local_size, spell
+from autotune.lower.updates import SharedUpdates
 from autotune.steps import Triple, triple
 
-_MOST_REDUCTIONS = 32  # each takes registers; further shared targets get an atomic per point
 _UNIT_STEPS = (ir.Const(1, ir.INT), ir.Const(-1, ir.INT))
 
 
@@ -47,6 +49,8 @@ class Settings(NamedTuple):
     fastmath: bool = False
     has_float64: bool = True
     has_exact_divide: bool = True
+    bins_bytes: int = 0
+    """The room that a block has for its own copies of small targets."""
     on_host: bool = False
     """The host's registers are 64 bits wide, and its grid has no limits."""
 
@@ -67,7 +71,9 @@ class Specialised:
                     f"  {site.element.location}"
                 )
         self.hazards = Hazards(self.sites, call, self.integers, arguments)
-        self.addresses = Addresses(self.sites, call, self.integers, arguments)
+        self._guesses = guess_sites(filter(self._may_load_early, self.sites), call, self.integers)
+        every_access = list(dict.fromkeys((*self.sites, *self._guesses.values())))
+        self.addresses = Addresses(every_access, call, self.integers, arguments)
         self.values: dict[str, ir.Number] = dict(call.values)
         """Of all the parameters."""
         self.faults: list[str] = []
@@ -83,15 +89,25 @@ class Specialised:
         self._arithmetic = Arithmetic(
             self.integers, self._index, has_float64=settings.has_float64, fastmath=settings.fastmath
         )
-        self._reductions: dict[tuple[str, Place, int, ir.Type], Atomic] = {}
+        self._updates = SharedUpdates(
+            self.addresses,
+            self.axes,
+            self.hazards,
+            arguments,
+            settings.bins_bytes,
+            on_host=settings.on_host,
+        )
+        self._late = self._late_stores()
         self.nest = self._nest(used)
 
     def _nest(self, used: set[str]) -> Nest:
         addresses, extents = self.addresses, self.axes.extents
         body = (*self._indices(used), *self._body(self.call.loop.body))
         packable = [site for site in self.sites if self._can_hoist(site) or self._can_defer(site)]
+        packable += (*self._guesses.values(), *self._late)
         streams, anchor = addresses.streams(self.axes, packable)
-        self.values |= addresses.values | {f"n{axis}": n for axis, n in enumerate(extents)}
+        self.values |= addresses.values | self._updates.values
+        self.values |= {f"n{axis}": n for axis, n in enumerate(extents)}
 
         widths: dict[str, int] = {}
         for site in packable:
@@ -111,7 +127,7 @@ class Specialised:
             anchor=anchor,
             residues=tuple(sorted(residues)),
             body=without_dead_code(body),
-            reductions=tuple(self._reductions.values()),
+            reductions=self._updates.reductions,
             has_aliases=bool(self.hazards.after_write),
             divides_exactly=self._settings.has_exact_divide and not self._settings.fastmath,
         )
@@ -139,12 +155,35 @@ class Specialised:
         once = site.is_certain and site.passes is None
         return once and site not in self.hazards.shared and not self._computed_axes(site)
 
+    def _may_load_early(self, site: Site) -> bool:
+        is_private = site not in self.hazards.shared and site not in self.hazards.after_write
+        return site.reads and site.passes is None and is_private
+
     def _can_hoist(self, site: Site) -> bool:
         return site.reads and self._is_plain(site) and site not in self.hazards.after_write
 
     def _can_defer(self, site: Site) -> bool:
         is_last = site not in self.hazards.before_access and not self._may_stop
         return site.writes and self._is_plain(site) and is_last
+
+    def _late_stores(self) -> list[Site]:
+        """Those that a tile can make last, though not every point is sure to. The stores to one
+        element go together, so that they keep their order."""
+        groups: dict[object, list[Site]] = {}
+        for site in self.sites:
+            if site.writes:
+                place = self.addresses.track_of[site], self.addresses.offset(site)
+                groups.setdefault(place, []).append(site)
+
+        def can_wait(site: Site) -> bool:
+            assert not isinstance(site.statement, ir.Load)
+            stored, value = site.array.type, site.statement.value.type
+            shares_type = stored == stored.computed or value.size == 4  # a half type takes either
+            is_fixed = site.passes is None and not self._computed_axes(site)
+            return shares_type and is_fixed and site not in self.hazards.entangled
+
+        waiting = (site for group in groups.values() if all(map(can_wait, group)) for site in group)
+        return [site for site in waiting if not self._can_defer(site)]
 
     def _used_names(self) -> set[str]:
         """The names whose values the kernel will need, now that streams do the subscripts' work."""
@@ -214,7 +253,7 @@ class Specialised:
         if isinstance(statement, ir.Load):
             var = arithmetic.define(statement.var)
             if isinstance(element.memory, ir.Array):
-                yield Read((var,), self._place(site, subscripts), self._can_hoist(site))
+                yield self._read(site, var, self._place(site, subscripts))
             else:
                 memory = replace(element.memory, type=arithmetic.storage(element.memory.type))
                 yield ir.Load(var, replace(element, memory=memory, subscripts=subscripts))
@@ -223,9 +262,9 @@ class Specialised:
         if not isinstance(element.memory, ir.Array):
             yield ir.Store(replace(element, subscripts=subscripts), value)
         elif isinstance(statement, ir.Store):
-            yield Write((value,), self._place(site, subscripts), self._can_defer(site))
+            yield self._write(site, value, self._place(site, subscripts))
         elif site in self.hazards.shared:
-            yield from self._shared(site, statement.op, value, self._place(site, subscripts))
+            yield from self._updates.lower(site, statement.op, value, self._place(site, subscripts))
         else:
             yield from self._private(site, statement.op, value, self._place(site, subscripts))
 
@@ -256,31 +295,23 @@ class Specialised:
         new: ir.Expr = ir.Op(op, (cast(old, value.type), value), value.type)
         if stored.size != 2 or stored.kind != "f":  # a half type rounds once, in the store
             new = cast(new, stored)
-        yield Read((old,), place, self._can_hoist(site))
-        yield Write((new,), place, self._can_defer(site))
+        yield self._read(site, old, place)
+        yield self._write(site, new, place)
 
-    def _shared(self, site: Site, op: str, value: ir.Expr, place: Place) -> Iterator[Any]:
-        stored = site.array.type.computed
-        if op == "subtract":
-            op, value = "add", ir.Op("negative", (value,), value.type)
-        parts = [value]
-        if stored.kind == "c":
-            real = ir.Type(f"float{4 * value.type.size}")
-            parts = [ir.Op(name, (value,), real) for name in ("real", "imag")]
-        elif op == "add" and stored.kind in "iu" and value.type.kind in "iu":
-            parts = [cast(value, stored)]
-        # Adding floats to an integer truncates at every step, so no partial sum can stand in.
-        can_fold = op != "add" or (stored.kind in "fc") == (value.type.kind in "fc")
-        forms = self.addresses.tracks[place.stream].forms
-        is_single = all(form is not None and not any(name for name, _ in form) for form in forms)
-        for part, term in enumerate(parts):
-            widen = self._settings.on_host and term.type == ir.FLOAT32  # its blocks are long
-            type = ir.FLOAT64 if widen and op == "add" else term.type
-            key = (op, place, part, type)
-            has_room = key in self._reductions or len(self._reductions) < _MOST_REDUCTIONS
-            if can_fold and is_single and has_room and not site.unsafe_axes:
-                accumulator = ir.Var(f"partial{len(self._reductions)}", type)
-                self._reductions.setdefault(key, Atomic(op, accumulator, place, part))
-                yield Accumulate(list(self._reductions).index(key), cast(term, type))
-            else:
-                yield Atomic(op, term, place, part)
+    def _read(self, site: Site, var: ir.Var, place: Place) -> Read | Guess:
+        read = Read((var,), place, self._can_hoist(site))
+        if (guess := self._guesses.get(site)) is None:
+            return read
+        fastest = {self.call.loop.indices[axis].name for axis in self.axes.leaders[:1]}
+        along: list[ir.Expr] = []
+        across: list[ir.Expr] = []
+        for axis in self._computed_axes(site):
+            true, likely = site.element.subscripts[axis], guess.element.subscripts[axis]
+            tests = along if fastest & self.integers.ancestors(list(names_in(true))) else across
+            tests.append(self._arithmetic.lower(compare("equal", true, likely)))
+        return Guess(read, self._place(guess, ()), tuple(along), tuple(across))
+
+    def _write(self, site: Site, value: ir.Expr, place: Place) -> Write:
+        if site in self._late:
+            return MaybeWrite((value,), place)
+        return Write((value,), place, self._can_defer(site))

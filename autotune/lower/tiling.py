@@ -14,8 +14,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from autotune import ir
-from autotune.lower.nest import SECTOR_BYTES, Locate, Nest, Offset, as_expr, evaluate
-from autotune.lower.rewrite import low_bits, times, total
+from autotune.lower.nest import (
+    SECTOR_BYTES,
+    Locate,
+    Nest,
+    Offset,
+    Place,
+    as_expr,
+    evaluate,
+    offset_sum,
+)
+from autotune.lower.rewrite import compare, low_bits, plus, times, total
 
 
 class Tile(NamedTuple):
@@ -83,6 +92,11 @@ class Tiling:
             -(-n // size) for n, size in zip((padded, *extents[1:]), self.sizes, strict=True)
         )
 
+    def alike_after(self, axis: int, values: Mapping[str, ir.Number]) -> int:
+        """How many tiles apart along an axis two of them cover the same columns."""
+        step = evaluate(self._steps[axis - 1], values) * self.sizes[axis] if axis else 0
+        return self.sector // math.gcd(self.sector, step)
+
     def corners(self) -> Iterator[ir.Let]:
         index = self.nest.index_type
         for axis in range(1, self.nest.ndim):
@@ -104,6 +118,30 @@ class Tiling:
             at = total([*terms[::-1], nest.origin(number)], index)
             lets.append(ir.Let(nest.stream_index(number), at))
         return *lets, Locate(tuple(let.var for let in lets))
+
+    def moved(self, place: Place, point: Point) -> Place:
+        """A place of the nest's body, for one point of the tile."""
+        steps = self.nest.streams[place.stream].steps
+        leap = tuple((self.gap.name + name, factor) for name, factor in steps[0])
+        moves = zip(steps, point.shift, strict=True)
+        return place._replace(offset=offset_sum((place.offset, 1), (leap, point.copy), *moves))
+
+    def is_within_row(self) -> list[ir.Expr]:
+        """The tests that no point hangs over an end of its row."""
+        lanes = [point.shift[0] for point in self.points]
+        last = total([self.corner[0], times(self.gap, self.tile.repeat - 1)], self.nest.index_type)
+        return [
+            compare("greater_equal", self.corner[0], -min(lanes)),
+            compare("less", plus(last, max(lanes)), self.nest.extent(0)),
+        ]
+
+    def has_every_row(self) -> list[ir.Expr]:
+        """The tests that all the tile's rows exist."""
+        return [
+            compare("less", plus(self.corner[axis], size - 1), self.nest.extent(axis))
+            for axis, size in enumerate(self.sizes)
+            if axis and size > 1
+        ]
 
     def _skew(self, row: tuple[int, ...]) -> int:
         pairs = zip(self._drifts, row, strict=True)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from autotune import ir
-from autotune.lower.nest import Nest, Read, Write, offset_sum, split
+from autotune.lower.folding import walked_axes
+from autotune.lower.nest import Guess, Nest, Read, Write, offset_sum, split
 from autotune.lower.rewrite import nodes, operands
 from autotune.lower.tiling import Tile
 
@@ -43,8 +45,8 @@ def tiles(nest: Nest, extents: Sequence[int]) -> list[Tile]:
 
 
 def _wishes(nest: Nest, room: Sequence[int]) -> Iterator[Tile]:
-    accesses = [each for each in ir.walk(nest.body) if isinstance(each, Read | Write)]
-    packable = [each.place.stream for each in accesses if each.is_movable]
+    accesses = [each for each in ir.walk(nest.body) if isinstance(each, Read | Write | Guess)]
+    packable = [place.stream for _, place, _ in (*nest.early_reads, *nest.late_writes)]
     strided = [n for n in packable if not split(nest.streams[n].steps[0])[0]]
     wide = max(map(nest.pack_width, strided), default=1)
     half = max(wide // 2, 1)
@@ -52,9 +54,14 @@ def _wishes(nest: Nest, room: Sequence[int]) -> Iterator[Tile]:
         for x, y in ((wide, across), (wide, 2 * across), (wide, 1), (half, 2 * across)):
             yield Tile(x, y)
         yield from (Tile(wide, 4 * across), Tile(1, 2 * across), Tile(wide, across, 2))
-    elif len(accesses) > _MANY_ACCESSES and not _reuses(nest, accesses):
+    elif walks := walked_axes(nest):
+        # First along the axes that are summed over, where more points need no more sums.
+        for count, axis in itertools.product((4, 2, 1), (*walks[::-1], 1, 0)):
+            yield Tile(wide)._replace(**{("repeat", "y", "z")[axis]: count})
+        yield from (Tile(1, repeat=4), Tile(1, 4))
+    elif len(accesses) > _MANY_ACCESSES and not _reuses(nest):
         yield from (Tile(), Tile(half), Tile(wide))
-    elif _reuses(nest, accesses):
+    elif _reuses(nest):
         shapes = [(2, 2), (1, 4), (1, 2), (2, 4), (4, 2), (4, 1), (2, 1), (1, 1)]
         if len(accesses) > _MANY_ACCESSES:  # the more that points share, the larger the best tile
             shapes = [(2, 3), (4, 2), (2, 4), (1, 6), (2, 2), (1, 4), (1, 2), (1, 1)]
@@ -64,7 +71,7 @@ def _wishes(nest: Nest, room: Sequence[int]) -> Iterator[Tile]:
         for x, points in ((half, 4), (1, 4)):
             yield Tile(x, points, 1) if room[2] == 1 else Tile(x, 1, points)
     else:
-        few_loads = sum(isinstance(each, Read) for each in accesses) < 2
+        few_loads = sum(not isinstance(each, Write) for each in accesses) < 2
         counts = (8, 4, 2, 1) if nest.reductions else (2, 1, 4) if few_loads else (1, 2, 4)
         for x, count in (
             *((wide, count) for count in counts),
@@ -80,9 +87,9 @@ def _wishes(nest: Nest, room: Sequence[int]) -> Iterator[Tile]:
                 yield Tile(x, 1, count)
 
 
-def _reuses(nest: Nest, accesses: list[Read | Write]) -> bool:
+def _reuses(nest: Nest) -> bool:
     """Whether points that are neighbours along axis 1 or 2 load a moving stream's same element."""
-    loads = {each.place for each in accesses if isinstance(each, Read) and each.is_movable}
+    loads = {each.place for each in nest.early_reads}
     return any(
         place._replace(offset=offset_sum((place.offset, 1), (step, distance))) in loads
         for place in loads

@@ -1,0 +1,89 @@
+"""What a test on the indices tells of them, so that `a[i - 1]` under `if i > 0` needs no check."""
+
+from __future__ import annotations
+
+from autotune import ir
+from autotune.lower.integers import Integers, Interval, hull
+
+# Each says that a variable is >=, <= or != a number.
+Facts = frozenset[tuple[str, str, int]]
+NO_FACTS: Facts = frozenset()
+
+# For `variable OP number`: what then holds, with what to add to the number.
+_MEANINGS = {
+    "less": [("<=", -1)],
+    "less_equal": [("<=", 0)],
+    "greater": [(">=", 1)],
+    "greater_equal": [(">=", 0)],
+    "equal": [("<=", 0), (">=", 0)],
+    "not_equal": [("!=", 0)],
+}
+_OPPOSITES = {"less": "greater_equal", "greater": "less_equal", "equal": "not_equal"}
+_OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
+_MIRRORED = {"<=": ">=", ">=": "<=", "!=": "!="}
+
+
+class Conditions:
+    def __init__(self, body: ir.Body, integers: Integers) -> None:
+        self._integers = integers
+        self._facts: dict[tuple[str, bool], Facts] = {}
+        self._intervals: dict[str, Interval] = {}
+        for statement in ir.walk(body):  # in order, so that recursion stays shallow
+            match statement:
+                case ir.Let(var=ir.Var(name, ir.Type("bool")), value=value):
+                    self._facts |= {(name, each): self.facts(value, each) for each in (False, True)}
+                case ir.Let(var=ir.Var(name, ir.INT), value=ir.Op("select") as value):
+                    self._intervals[name] = self.interval(value, NO_FACTS)
+
+    def facts(self, test: ir.Expr, outcome: bool) -> Facts:
+        """What is known where a test has come out so."""
+        match test, outcome:
+            case ir.Var(name), _:
+                return self._facts.get((name, outcome), NO_FACTS)
+            case ir.Op("invert", (a,)), _:
+                return self.facts(a, not outcome)
+            case (ir.Op("bitwise_and", (a, b)) | ir.Op("select", (a, b, ir.Const(False))), True) | (
+                ir.Op("bitwise_or", (a, b)) | ir.Op("select", (a, ir.Const(True), b)),
+                False,
+            ):
+                return self.facts(a, outcome) | self.facts(b, outcome)
+            case ir.Op(name, (a, b)), _ if name in _MEANINGS:
+                return self._compare(name if outcome else _OPPOSITES[name], a, b)
+        return NO_FACTS
+
+    def _compare(self, name: str, a: ir.Expr, b: ir.Expr) -> Facts:
+        difference = self._integers.form(ir.Op("subtract", (a, b), ir.INT))
+        slopes = self._integers.slopes(difference or {})
+        constant = slopes.pop("", 0)
+        if list(slopes.values()) not in ([1], [-1]):
+            return NO_FACTS
+        ((variable, sign),) = slopes.items()
+        return frozenset(
+            (variable, relation if sign > 0 else _MIRRORED[relation], sign * (more - constant))
+            for relation, more in _MEANINGS[name]
+        )
+
+    def interval(self, expr: ir.Expr, facts: Facts) -> Interval:
+        """Bounds on an integer where these facts hold."""
+        integers = self._integers
+        if (form := integers.form(expr)) is not None:
+            return integers.span(form, {name: self._ends(name, facts) for name, _, _ in facts})
+        match expr:
+            case ir.Var(name) if name in self._intervals:
+                return self._intervals[name]
+            case ir.Op("select", (test, a, b)):
+                first = self.interval(a, facts | self.facts(test, True))
+                second = self.interval(b, facts | self.facts(test, False))
+                return min(first[0], second[0]), max(first[1], second[1])
+        return integers.interval(expr)
+
+    def _ends(self, variable: str, facts: Facts) -> Interval:
+        low, high = hull(self._integers.ranges[variable])
+        for name, relation, number in facts:
+            low = max(low, number) if (name, relation) == (variable, ">=") else low
+            high = min(high, number) if (name, relation) == (variable, "<=") else high
+        while (variable, "!=", low) in facts:
+            low += 1
+        while (variable, "!=", high) in facts:
+            high -= 1
+        return low, high

@@ -1,0 +1,109 @@
+"""Loads that a tile may make early and in packs, though it cannot be sure of them.
+
+Away from the edges, `a[(i + 1) % n]` and `a[min(i + 1, n - 1)]` are `a[i + 1]`. And the points of a
+stencil share their loads just as well under an `if`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from autotune import ir
+from autotune.lower.integers import LITERAL, Form, Integers, combine, within
+from autotune.lower.rewrite import cast, names_in, times, total
+from autotune.lower.sites import Site
+
+_MOST_OVERSHOOT = 32  # elements by which a guessed subscript may leave its axis
+
+
+def guess_sites(sites: Iterable[Site], call: ir.LoopCall, integers: Integers) -> dict[Site, Site]:
+    """For each of these loads that is worth it, the affine one that it usually is."""
+    loads = list(sites)
+    if all(site.is_certain and site.is_affine for site in loads):
+        return {}
+    guesser = _Guesser(call, integers)
+    likely = {site: guess for site in loads if (guess := guesser.site(site))}
+    shifts: dict[object, set[object]] = {}
+    for guess in likely.values():
+        shifts.setdefault(_track(guess), set()).add(_shift(guess))
+    # Otherwise little is saved, and a condition that seldom holds would waste the bandwidth.
+    is_stencil = any(len(shifts[_track(likely[s])]) > 1 for s in likely if not s.is_certain)
+    return {
+        site: guess
+        for site, guess in likely.items()
+        if (not site.is_affine if site.is_certain else is_stencil)
+    }
+
+
+def _track(site: Site) -> object:
+    terms = (
+        frozenset(each for each in (f or {}).items() if each[0] != LITERAL) for f in site.forms
+    )
+    return site.array, *terms
+
+
+def _shift(site: Site) -> object:
+    return tuple((form or {}).get(LITERAL, 0) for form in site.forms)
+
+
+class _Guesser:
+    def __init__(self, call: ir.LoopCall, integers: Integers) -> None:
+        self._call, self._integers = call, integers
+        self._forms: dict[str, Form | None] = {}
+        for statement in ir.walk(call.loop.body):  # in order, so that recursion stays shallow
+            if isinstance(statement, ir.Let) and statement.var.type == ir.INT:
+                self._forms[statement.var.name] = self._form(statement.value)
+
+    def site(self, site: Site) -> Site | None:
+        if site.is_affine and site.is_certain:
+            return site
+        if site.unsafe_axes and not site.is_affine:  # a wrong guess might lead to its true load
+            return None
+        forms = tuple(map(self._form, site.element.subscripts))
+        subscripts = []
+        for form, extent in zip(forms, site.shape, strict=True):
+            if form is None or not self._is_near(form, extent):
+                return None
+            subscripts.append(_as_expr(form))
+        element = replace(site.element, subscripts=tuple(subscripts))
+        statement = replace(site.statement, element=element)
+        return site if site.is_affine else replace(site, statement=statement, forms=forms)
+
+    def _is_near(self, form: Form, extent: int) -> bool:
+        """Not if a scalar argument shifts it: each new value might be a new class of problem."""
+        names = [name for _, factor in form if factor for name in names_in(factor)]
+        reach = min(extent, _MOST_OVERSHOOT)
+        is_close = within(self._integers.span(form), (-reach, extent - 1 + reach))
+        return is_close and self._integers.ancestors(names).isdisjoint(self._call.scalars)
+
+    def _form(self, expr: ir.Expr) -> Form | None:
+        integers = self._integers
+        if (form := integers.form(expr)) is not None or expr.type != ir.INT:
+            return form
+        if not isinstance(expr, ir.Op):
+            return self._forms.get(expr.name) if isinstance(expr, ir.Var) else None
+        forms = [self._form(each) for each in expr.args[-2:]]
+        known = [form for form in forms if form is not None]
+        if expr.name in ("minimum", "maximum", "select"):
+            moving = [form for form in known if any(variable for variable, _ in form)]
+            return moving[0] if len(moving) == 1 else None
+        if len(known) < len(forms):
+            return None
+        if expr.name != "remainder":
+            return combine(expr.name, known)
+        period, longest = integers.span(known[1])
+        if not 0 < period == longest:
+            return None
+        laps = sum(integers.span(known[0])) // 2 // period
+        return combine("add", [known[0], {term: -laps * n for term, n in known[1].items()}])
+
+
+def _as_expr(form: Form) -> ir.Expr:
+    terms = []
+    for (variable, factor), coefficient in form.items():
+        term: ir.Expr = ir.Const(coefficient, ir.INT)
+        for part in filter(None, (factor, ir.Var(variable, ir.INT) if variable else None)):
+            term = times(cast(part, ir.INT), term)
+        terms.append(term)
+    return total(terms, ir.INT)
