@@ -21,7 +21,7 @@ from autotune.steps import ANY_BLOCK, Triple, triple
 
 _TILE_KEYS = ("tile_x", "tile_y", "tile_z", "repeat")
 _KEYS = (*_TILE_KEYS, *BLOCK_KEYS, "waves")
-_WAVES = (4, 1, 16)
+_WAVES = (1, 4, 16)
 
 # Accesses in a launch below which it takes little longer than launching it does.
 _SHORT_ON_CPU, _SHORT_ON_GPU = 1 << 18, 1 << 20
@@ -148,6 +148,8 @@ class Candidates:
         if thread.shared_bytes:
             most = min(most, limits.shared // thread.shared_bytes)
         blocks = _core.gpu_blocks(room, most, limits.block, is_crossed)
+        if variants.prefers_rows(self._nest) and not is_crossed:
+            blocks.sort(key=lambda block: (math.prod(block) > 256, -block[0], math.prod(block)))
         return blocks + [ANY_BLOCK] * self._takes_any_block(thread.tile)
 
     def _takes_any_block(self, tile: Tile) -> bool:

@@ -141,7 +141,7 @@ class Guess(NamedTuple):
 
 
 class Prefetch(NamedTuple):
-    """Asks for the sector of an element that will be written."""
+    """Asks for the sector of an element. That must exist, since some prefetches can fault."""
 
     place: Place
 
@@ -252,6 +252,11 @@ class Nest(NamedTuple):
         """What a tile stores last."""
         writes = (each for each in ir.walk(self.body) if isinstance(each, Write))
         return [each for each in writes if each.is_movable or isinstance(each, MaybeWrite)]
+
+    @property
+    def has_edges(self) -> bool:
+        """Whether some subscripts wrap or stop there, which delays the threads that meet one."""
+        return any(isinstance(each, Guess) and each.operands for each in ir.walk(self.body))
 
     @property
     def folds(self) -> list[Fold]:

@@ -16,6 +16,8 @@ from autotune.lower.rewrite import Body, all_of, compare, times, total, without_
 from autotune.lower.tiling import Tile, Tiling
 from autotune.lower.whole import DONE, WholeTile
 
+_MANY_STORES = 8
+
 
 class Thread:
     """With `is_literal`, thread n of a one-point tile simply gets point n."""
@@ -51,6 +53,8 @@ class Thread:
         """The largest block, and the blocks that should fit on a core at once: together they set
         how many registers a thread may have."""
         if self.registers <= 80:
+            if self.tile.points > 1 and self.nest.has_edges:  # other warps must hide their delays
+                return 256, 3
             return 1024 if self.registers <= 24 else 512, 1
         # Loads that are summed into few results need not all be held, and room for more warps
         # is then worth more than registers.
@@ -113,7 +117,10 @@ class Thread:
         # With one axis, only the threads at the two ends of the whole grid are ragged.
         short_steps = not any(split(stream.steps[0])[0] for stream in nest.streams)
         is_masked = nest.ndim > 1 and tile.x > 1 and tile.repeat == 1 and short_steps
-        whole = WholeTile(tiling, self.holds, is_masked=is_masked)
+        # Asking for many row ends would hold up the loads; a few go first, and take no registers.
+        asking, is_long = prefetch_row_ends(tiling), len(nest.late_writes) >= _MANY_STORES
+        early, late = ((), asking) if is_long else (asking, ())
+        whole = WholeTile(tiling, self.holds, late, is_masked=is_masked)
         self.fenced = whole.fenced
         self.registers = sum(self._words(place, len(items)) for place, items in whole.packs)
         self.exchange = find_exchange(nest, tile, whole.packs) if self._may_share else None
@@ -129,4 +136,4 @@ class Thread:
             self.preload = without_dead_code((*located, ir.If(all_of(tests), shares)))
         at_once = ir.If(all_of(tests), whole.body) if tests else ir.Block("", whole.body)
         either = ir.Block(DONE, (at_once, ir.Block("", self._one_by_one())))
-        return *located, *prefetch_row_ends(tiling), either
+        return *located, *early, either

@@ -22,6 +22,14 @@ def crossing_width(nest: Nest) -> int:
     return max(map(nest.pack_width, filter(nest.crosses, range(len(nest.streams)))), default=0)
 
 
+def prefers_rows(nest: Nest) -> bool:
+    """Whether the best guess is a block along one row: for many separate arrays, whose memory
+    serves long runs best, and where rows at an edge would delay every block that has one."""
+    is_dense = not any(split(stream.steps[0])[1] > 1 for stream in nest.streams)
+    is_many = len(nest.early_reads) + len(nest.late_writes) > _MANY_ACCESSES and not _reuses(nest)
+    return nest.has_edges or (is_many and is_dense)
+
+
 def tiles(nest: Nest, extents: Sequence[int]) -> list[Tile]:
     """`extents` are rounded up to powers of two, so that one list serves a size bucket."""
     statements = list(ir.walk(nest.body))
@@ -56,9 +64,9 @@ def _wishes(nest: Nest, room: Sequence[int]) -> Iterator[Tile]:
         yield from (Tile(wide, 4 * across), Tile(1, 2 * across), Tile(wide, across, 2))
     elif walks := walked_axes(nest):
         # First along the axes that are summed over, where more points need no more sums.
-        for count, axis in itertools.product((4, 2, 1), (*walks[::-1], 1, 0)):
-            yield Tile(wide)._replace(**{("repeat", "y", "z")[axis]: count})
-        yield from (Tile(1, repeat=4), Tile(1, 4))
+        axes = [axis for axis in (*walks[::-1], 1) if axis or room[0] >= 4 * wide]
+        for (x, count), axis in itertools.product(((wide, 4), (wide, 2), (wide, 1), (1, 4)), axes):
+            yield Tile(x)._replace(**{("repeat", "y", "z")[axis]: count})
     elif len(accesses) > _MANY_ACCESSES and not _reuses(nest):
         yield from (Tile(), Tile(half), Tile(wide))
     elif _reuses(nest):

@@ -37,15 +37,17 @@ from autotune.lower.rewrite import (
 from autotune.lower.tiling import Point, Tiling
 
 DONE = "tile"  # the label that it leaves by, unless its points must be run again one by one
+_ON_REGISTERS = (ir.Let, ir.Declare, ir.Assign, ir.Allocate, ir.If, ir.Block, ir.Exit, Guess)
 _TRUE = ir.Const(True, ir.BOOL)
 
 
 class WholeTile:
     """With `is_masked`, it may hang over the ends of its rows."""
 
-    def __init__(self, tiling: Tiling, holds: Holds, *, is_masked: bool) -> None:
+    def __init__(self, tiling: Tiling, holds: Holds, after_loads: Body, *, is_masked: bool) -> None:
         nest = self._nest = tiling.nest
         self._tiling, self._holds, self._is_masked = tiling, holds, is_masked
+        self._after_loads = after_loads
         statements = list(ir.walk(nest.body))
         self._is_pure = all(map(_is_pure, statements))
         self._named = {
@@ -88,6 +90,7 @@ class WholeTile:
         is_quick = may_hurry and with_quick_divisions(bodies[0]) is not None
         may_doubt = is_quick or (self._is_pure and any(each.across for each in self._guesses))
         yield from (Read(items, place) for place, items in self.packs)
+        yield from self._after_loads
         yield from map(ir.Declare, (*self._stored.values(), *self._flags.values()))
         yield from [ir.Declare(DOUBT)] * may_doubt
         yield from self._claims
@@ -189,5 +192,9 @@ class WholeTile:
 
 def _is_pure(statement: Any) -> bool:
     """Whether it may run on the stray values beyond a row's end, and run twice."""
-    on_registers = ir.Let | ir.Declare | ir.Assign | ir.If | ir.Block | ir.Exit | Guess | MaybeWrite
-    return isinstance(statement, on_registers) or getattr(statement, "is_movable", False)
+    match statement:
+        case ir.Load(element=element) | ir.Store(element=element):  # of a local array or a table
+            return all(isinstance(each, ir.Const) for each in element.subscripts)
+        case Read() | Write():
+            return statement.is_movable or isinstance(statement, MaybeWrite)
+    return isinstance(statement, _ON_REGISTERS)
