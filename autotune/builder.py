@@ -7,7 +7,6 @@ import marshal
 import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from autotune import _core, counters
@@ -31,7 +30,7 @@ class Builder:
 
     def __init__(self, target: Target, cache_dir: str | None) -> None:
         self.target = target
-        self.cache = Cache(None if cache_dir is None else Path(cache_dir))
+        self.cache = Cache(cache_dir)
         self._cache_dir = cache_dir
 
     @cached_property

@@ -37,6 +37,11 @@ class Type(NamedTuple):
         return ITEM_SIZES[self.name]
 
     @property
+    def part(self) -> Type:
+        """The type of a complex number's parts; any other type itself."""
+        return Type(f"float{4 * self.size}", self.weak) if self.kind == "c" else self
+
+    @property
     def computed(self) -> Type:
         """The type of a value that is loaded from memory of this type."""
         return FLOAT32 if self.kind == "f" and self.size == 2 else self

@@ -8,6 +8,7 @@ from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from autotune import _core
+from autotune.functions import Guard
 from autotune.options import Options, Settings, check, fingerprint, resolve
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from autotune.steps import Candidate
     from autotune.tuning.tuner import Tuner
 
-Guard = tuple[object, str | None, object]
 
 _MOST_VARIANTS = 64  # results of with_options that a kernel remembers
 

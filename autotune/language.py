@@ -7,14 +7,14 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from autotune.functions import LINES, source_lines
+
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 MAX_AXES = 8
-MISSING = object()  # in a guard: the name must stay absent
-LINES = "_autotune_lines"  # the attribute that marks a helper, and holds the lines of its file
 
 
 def grid(
@@ -51,20 +51,6 @@ def func(function: Function) -> Function:
     """Marks a helper that kernels may call. It is inlined there, and stays callable from Python."""
     setattr(function, LINES, source_lines(function))
     return function
-
-
-def source_lines(function: Any) -> list[str]:
-    """The lines of the file or cell that defines a function, as it is now; empty if none."""
-    import linecache
-
-    while not hasattr(function, LINES) and hasattr(function, "__wrapped__"):
-        function = function.__wrapped__
-    if hasattr(function, LINES):
-        return list(getattr(function, LINES))
-    if not hasattr(function, "__code__"):
-        raise TypeError(f"expected a Python function, got {type(function).__name__}")
-    linecache.checkcache(function.__code__.co_filename)
-    return linecache.getlines(function.__code__.co_filename, function.__globals__)
 
 
 def local(n: int, dtype: DTypeLike) -> NDArray[Any]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from autotune.report import Config
 from autotune.steps import EVERY_ARGUMENT, Binary, Source, Step
 
 if TYPE_CHECKING:
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from autotune.searching.space import Space
     from autotune.tuning.verify import Check
 
-Config = dict[str, Any]
 BLOCK_KEYS = ("block_x", "block_y", "block_z")
 Spans = tuple[tuple[int, int], ...]
 

@@ -31,6 +31,7 @@ CORES = len(os.sched_getaffinity(0))
 
 @at.kernel
 def jacobi(src, dst):
+    """It multiplies by a sixth, as the peers' fast maths would."""
     for i, j, k in at.grid(dst, halo=1):
         dst[i, j, k] = (
             src[i - 1, j, k]

@@ -24,7 +24,7 @@ INDEX_FORMS = [
     *("min({}, {})", "max({}, {})", "({} if i > j else {})", "int({} < {})"),
 ]
 EDGE_FORMS = ["({0}) % {1}", "({0} + {1}) % {1}", "min(max({0}, 0), {1} - 1)"]
-EDGE_FORMS += ["({0} if 0 <= {0} < {1} else 0)"]
+EDGE_FORMS += ["({0} if 0 <= {0} < {1} else 0)", "{0}", "{0}"]
 MOST_POINTS = 500
 REACH = 2  # of a stencil
 
@@ -53,7 +53,7 @@ class Operand:
             self.shape.insert(place, random.choice([1, 2, 3, 4, 5]))
 
     def element(self, *, is_central=False, may_wrap=False, field=None):
-        random, subscripts = self.random, []
+        random, subscripts, guards = self.random, [], []
         for axis, extent in zip(self.axes, self.shape, strict=True):
             if axis is None:
                 subscripts.append(str(random.randrange(extent) if field is None else field))
@@ -68,11 +68,14 @@ class Operand:
                 size = extent if self.is_flat else f"{self.name}.shape[{len(subscripts)}]"
                 beyond = f"{subscript} + {random.randint(-3, 3)}"
                 subscript = random.choice(EDGE_FORMS).format(beyond, size)
+                guards += [f"0 <= {beyond} < {size}"] * (subscript == beyond)
             subscripts.append(subscript)
         if self.is_flat:
             terms = [f"{n} * ({each})" for n, each in zip(self.strides, subscripts, strict=True)]
             subscripts = [f"{' + '.join(terms)} + {self.ends[0] // self.dtype.itemsize}"]
-        return f"{self.name}[{', '.join(subscripts)}]"
+        element = f"{self.name}[{', '.join(subscripts)}]"
+        otherwise = f"{self.name}.dtype.type(1)"
+        return f"({element} if {' and '.join(guards)} else {otherwise})" if guards else element
 
     def view(self, memory, start):
         """`start` is the byte at which its first element lies."""
@@ -258,6 +261,17 @@ def index_expression(random, depth):
         return random.choice(["i", "i", "j", "j", "n", "len(y)", "1", "-5", "2**31 - 9", "46341"])
     operands = (f"({index_expression(random, random.randrange(depth))})" for _ in range(2))
     return random.choice(INDEX_FORMS).format(*operands)
+
+
+def index_test(random, depth):
+    """Comparisons of i and j with numbers near the ends of x."""
+    if depth and random.random() < 0.7:
+        form = random.choice(["({} and {})", "({} or {})", "({} & {})", "({} | {})", "(not {})"])
+        return form.format(index_test(random, depth - 1), index_test(random, depth - 1))
+    sides = [random.choice(["i", "j", "i + 1", "5 - j", "2 * i", "i + j"])]
+    sides.append(random.choice(["0", "1", "2", "len(x) - 1", "len(x) - 2"]))
+    random.shuffle(sides)
+    return f"({sides[0]} {random.choice(['<', '<=', '>', '>=', '==', '!='])} {sides[1]})"
 
 
 def watch(source, arguments):

@@ -8,6 +8,7 @@ import pytest
 import autotune as at
 from autotune import _core
 from autotune.inspection import orders
+from autotune.views import as_numpy
 
 
 @at.kernel(tune=False)
@@ -146,7 +147,7 @@ def seen(monkeypatch):
     def spy(kernel, session, peak_gbps):
         views = tuple(session.arguments.values())
         mirror = _core.Mirror(session.builder.target.device, views, 2**64 - 1, on_host=True)
-        calls.append([at.arrays.as_numpy(view) for view in mirror.arguments])
+        calls.append([as_numpy(view) for view in mirror.arguments])
         return measure(kernel, session, peak_gbps)
 
     monkeypatch.setattr(orders, "measure", spy)

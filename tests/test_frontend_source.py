@@ -14,11 +14,13 @@ from interpreter import agree, run
 from autotune import KernelError
 from autotune import language as at
 from autotune.frontend import ArrayInfo, Definition
+from autotune.functions import MISSING
 
 VECTOR = [ArrayInfo("float64", (3,))]
 GAIN = 2.0
 MODULE = """\
 from autotune import language as at
+from autotune.functions import MISSING
 
 @at.func
 def helper(v):
@@ -63,7 +65,7 @@ def test_every_capture_is_guarded(monkeypatch):
         "at": (globals(), at),
         "np": (globals(), np),
         "GAIN": (globals(), 2.0),
-        "abs": (globals(), at.MISSING),
+        "abs": (globals(), MISSING),
         "n": (config, 3),
     }
     assert [value for _, name, value in guards if not name] == [helper, 1, config]

@@ -236,3 +236,14 @@ def test_a_small_view_that_spans_more_than_32_bits(cupy):
         increment.with_options(config=TILED)(view)
         assert (view == 1).all()
     assert cupy.count_nonzero(memory) == 400
+
+
+@pytest.mark.parametrize(("start", "stop"), [(-(2**63), 2**63 - 1), (0, 2**32)])
+def test_a_grid_too_large_to_count_is_refused(start, stop):
+    @at.kernel
+    def count(total, start, stop):
+        for _, _ in at.grid(range(start, stop), range(start, stop)):
+            total[0] += 1
+
+    with pytest.raises(OverflowError, match=f"2\\*\\*62 points.* has {stop - start} by"):
+        count(np.zeros(1), start, stop)

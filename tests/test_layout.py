@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from numpy.lib.array_utils import byte_bounds
 
 import autotune as at
-from autotune import _core, arrays
+from autotune import _core
+from autotune.views import as_numpy
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -65,7 +66,7 @@ def test_any_view_agrees_with_numpy(x):
     assert (view.kind != "strided") == x.transpose(view.order).flags.f_contiguous
     paces = [abs(x.strides[axis]) for axis in view.order if x.shape[axis] > 1]
     assert paces == sorted(paces)
-    assert arrays.as_numpy(view).__array_interface__["data"] == x.__array_interface__["data"]
+    assert as_numpy(view).__array_interface__["data"] == x.__array_interface__["data"]
 
 
 @seeded

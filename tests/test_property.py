@@ -5,6 +5,7 @@ For a long run, set CHECKER_EXAMPLES, vary CHECKER_SEED, and give pytest --timeo
 
 import contextlib
 import os
+import textwrap
 from functools import partial
 from unittest import mock
 
@@ -12,7 +13,7 @@ import numpy as np
 from hypothesis import HealthCheck, Phase, assume, given, note, seed, settings
 from hypothesis import strategies as st
 from oracle import agree, load, memories, owner, ptx, same_bits, tile, twins
-from random_problems import Problem, index_expression, watch
+from random_problems import Problem, index_expression, index_test, watch
 
 import autotune as at
 from autotune.loops import launch
@@ -129,3 +130,24 @@ def check_index_arithmetic(folder, random):
 
 def test_narrowed_indices_keep_their_values(device, tmp_path):
     check_at_random(device, 2, partial(check_index_arithmetic, tmp_path))
+
+
+def check_guard(folder, unchecked, random):
+    i, j = (f"{name} + {random.randint(-2, 2)}" for name in "ij")
+    form = random.choice(["if {0}: {1}", "if {0}: continue\n{1}", "if {0}: pass\nelse: {1}"])
+    body = form.format(index_test(random, 2), f"y[i, j] = x[{random.choice([i, j])}]")
+    source = f"def kernel(x, y):\n    for i, j in at.grid(y):\n{textwrap.indent(body, ' ' * 8)}\n"
+    note(source)
+    kernel, y = load(folder, source), np.full((6, 6), -9)
+    # With the subscripts as the elements, py_func shows which of them are used.
+    kernel.py_func(type("Echo", (), {"__getitem__": lambda _, at: at, "__len__": lambda _: 6})(), y)
+    used = y[y != -9]
+    if "subscripts are checked on the device" not in kernel.explain(np.zeros(6), y)[0].notes:
+        assert ((used >= 0) & (used < 6)).all()
+        unchecked.append(source)
+
+
+def test_a_check_is_dropped_only_where_a_test_makes_it_needless(tmp_path):
+    unchecked = []
+    check_at_random("guards", 200, partial(check_guard, tmp_path, unchecked))
+    assert any("x[i + 0]" not in each and "x[j + 0]" not in each for each in unchecked)

@@ -168,7 +168,7 @@ from autotune.searching.search import search
 search({HUGE}, lambda c: sum(c.values()), where=lambda p0, p11: p0 != p11, evaluations=200)
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
-    root = Path(searching.__file__).parents[1]
+    root = Path(searching.__file__).parents[2]
     assert int(subprocess.check_output([sys.executable, "-c", script], cwd=root)) < 200_000
 
 

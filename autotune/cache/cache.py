@@ -53,7 +53,7 @@ class Cache:
     `directory` defaults to the user's cache directory. Nothing is created until the first write.
     """
 
-    def __init__(self, directory: Path | None = None, *, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(self, directory: str | Path | None = None, *, max_bytes: int = MAX_BYTES) -> None:
         self._given = directory
         self.max_bytes = max_bytes
 

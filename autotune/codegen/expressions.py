@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -18,11 +19,6 @@ def is_half(type: ir.Type) -> bool:
     return type.kind == "f" and type.size == 2
 
 
-def part_of(type: ir.Type) -> ir.Type:
-    """The type of a complex number's parts; any other type itself."""
-    return ir.Type(f"float{4 * type.size}") if type.kind == "c" else type
-
-
 class Expressions:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
@@ -37,7 +33,7 @@ class Expressions:
         if type.kind == "f":
             self.definitions[name] = f"typedef {'float' if type.size == 4 else 'double'} {name};"
         elif type.kind == "c":
-            part = self.type(part_of(type))
+            part = self.type(type.part)
             self.definitions[name] = f"typedef struct {{ {part} re, im; }} {name};"
         return name
 
@@ -65,19 +61,18 @@ class Expressions:
         return text[1:-1] if template and template.startswith("($a") and text[0] == "(" else text
 
     def expr(self, expr: ir.Expr) -> str:
-        match expr:
-            case ir.Const(value=value, type=type):
-                return self._constant(value, type)
-            case ir.Param(name=name, type=type):
-                self.params[name] = type
-                return f"({name} != 0)" if type.kind == "b" else name
-            case ir.Var(name=name):
-                return name
-        return self._fused(expr) or self._operation(expr)
+        if isinstance(expr, ir.Var):
+            return expr.name
+        if isinstance(expr, ir.Op):
+            return self._fused(expr) or self._operation(expr)
+        if isinstance(expr, ir.Const):
+            return self._constant(expr.value, expr.type)
+        self.params[expr.name] = expr.type
+        return f"({expr.name} != 0)" if expr.type.kind == "b" else expr.name
 
     def _constant(self, value: ir.Number, type: ir.Type) -> str:
         if type.kind == "c":
-            parts = (ir.Const(part, part_of(type)) for part in (value.real, value.imag))
+            parts = (ir.Const(part, type.part) for part in (value.real, value.imag))
             return self.expr(ir.Op("complex", tuple(parts), type))
         if type.kind == "f":
             number = float(value.real)
@@ -131,7 +126,7 @@ class Expressions:
             name = "nonzero" if to.kind == "b" else "resize"
             return f"{self.helper(name, [source], to)}({self.bare(value)})"
         if to.kind == "c":
-            return f"{self._maker(to)}({self.bare(cast(value, part_of(to)))}, 0)"
+            return f"{self._maker(to)}({self.bare(cast(value, to.part))}, 0)"
         if to.kind == "b":
             return f"({self.expr(value)} != 0)"
         if source.kind == "f" and to.kind != "f":
@@ -139,7 +134,7 @@ class Expressions:
         return f"({self.type(to)}){self.expr(value)}"
 
     def _maker(self, type: ir.Type) -> str:
-        return self.helper("make", [part_of(type)] * 2, type, on=type)
+        return self.helper("make", [type.part] * 2, type, on=type)
 
     def helper(
         self, name: str, params: Sequence[ir.Type], result: ir.Type, on: ir.Type | None = None
@@ -149,7 +144,7 @@ class Expressions:
         function = f"at_{name}_{self.type(on)}"
         if function not in self.definitions:
             body = self.dialect.helpers.get(name) or HELPERS[name, on.kind]
-            names = {"RESULT": self.type(result), "PART": self.type(part_of(result))}
+            names = {"RESULT": self.type(result), "PART": self.type(result.part)}
             signature = ", ".join(f"{self.type(t)} {n}" for t, n in zip(params, "ab", strict=False))
             self.define(
                 function, f"{names['RESULT']} {function}({signature})", self.fill(body, on, names)
@@ -163,30 +158,37 @@ class Expressions:
         self.definitions[name] = f"{self.dialect.function} {signature} {{\n{text}}}"
 
     def fill(self, template: str, type: ir.Type, given: Mapping[str, str]) -> str:
-        def substitute(match: re.Match[str]) -> str:
-            match name := match[1]:
-                case _ if name in given:
-                    return given[name]
-                case "T":
-                    return self.type(type)
-                case "R":
-                    return self.type(part_of(type))
-                case "U":
-                    return "u64" if type.size == 8 else "u32"
-                case "bits":
-                    return str(8 * type.size)
-                case "infinity":
-                    return self.dialect.infinity
-                case "fused":
-                    return self.dialect.fused(part_of(type))
-                case "at_make":
-                    return self._maker(type)
-                case _ if name.startswith("at_"):
-                    binary = re.search(r"\bb\b", HELPERS[name[3:], type.kind])
-                    return self.helper(name[3:], [type] * (2 if binary else 1), type)
-            return self.dialect.math(name, part_of(type))
+        parts = list(_split(template))
+        parts[1::2] = (given[n] if n in given else self._spell(n, type) for n in parts[1::2])
+        return "".join(parts)
 
-        return re.sub(r"\$(\w+)", substitute, template)
+    def _spell(self, name: str, type: ir.Type) -> str:
+        """What `$name` stands for in a template of `intrinsics`."""
+        match name:
+            case "T":
+                return self.type(type)
+            case "R":
+                return self.type(type.part)
+            case "U":
+                return "u64" if type.size == 8 else "u32"
+            case "bits":
+                return str(8 * type.size)
+            case "infinity":
+                return self.dialect.infinity
+            case "fused":
+                return self.dialect.fused(type.part)
+            case "at_make":
+                return self._maker(type)
+            case _ if name.startswith("at_"):
+                binary = re.search(r"\bb\b", HELPERS[name[3:], type.kind])
+                return self.helper(name[3:], [type] * (2 if binary else 1), type)
+        return self.dialect.math(name, type.part)
+
+
+@functools.cache
+def _split(template: str) -> list[str]:
+    """Text and names, by turns."""
+    return re.split(r"\$(\w+)", template)
 
 
 def _kind(op: ir.Op) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from autotune import ir
 from autotune.codegen.atomics import atomic_function
 from autotune.codegen.dialects import Dialect
-from autotune.codegen.expressions import Expressions, part_of
+from autotune.codegen.expressions import Expressions
 from autotune.lower.exchange import Exchange, Share, slot_count
 from autotune.lower.folding import Hold
 from autotune.lower.nest import (
@@ -183,7 +183,7 @@ class Printer(Expressions):
     def _entry(self, value: ir.Number, type: ir.Type) -> str:
         """An initialiser, in which no function may be called."""
         if type.kind == "c":
-            parts = (self._entry(part, part_of(type)) for part in (value.real, value.imag))
+            parts = (self._entry(part, type.part) for part in (value.real, value.imag))
             return f"{{{', '.join(parts)}}}"
         if type.kind == "f" and not math.isfinite(value.real):
             return f"{0 if math.isnan(value.real) else math.copysign(1, value.real):.1f}f / 0.0f"
@@ -291,5 +291,5 @@ class Printer(Expressions):
         in_block: bool = False,
     ) -> None:
         target += (".re", ".im")[part] * (type.kind == "c")
-        function = atomic_function(self, op, part_of(type), value.type, in_block=in_block)
+        function = atomic_function(self, op, type.part, value.type, in_block=in_block)
         self.line(f"{function}(&{target}, {self.bare(value)});")

@@ -35,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Do what the parsed arguments ask, and return the exit status."""
-    directory = os.environ.get("AUTOTUNE_CACHE_DIR")
-    cache = Cache(Path(directory) if directory else None)
+    cache = Cache(os.environ.get("AUTOTUNE_CACHE_DIR", "").strip() or None)
     try:
         match arguments.cache_action:
             case "list":

@@ -68,7 +68,7 @@ def _try(finding: Finding) -> str:
 
 
 def _cache_state(options: Options) -> str:
-    cache = Cache(None if options.cache_dir is None else Path(options.cache_dir))
+    cache = Cache(options.cache_dir)
     try:
         make_folder(cache.files.winners)
         tempfile.TemporaryFile(dir=cache.files.winners).close()

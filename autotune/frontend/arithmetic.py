@@ -54,10 +54,6 @@ def promote(*types: ir.Type) -> ir.Type:
     return ir.Type(np.result_type(*examples).name, all(t.weak for t in types))
 
 
-def real_type(of: ir.Type) -> ir.Type:
-    return ir.Type(f"float{4 * of.size}", of.weak) if of.kind == "c" else of
-
-
 def number(value: ir.Number, of: ir.Type) -> ir.Const:
     return ir.Const(convert(value, of), of)
 
@@ -86,7 +82,7 @@ def apply(name: str, *args: ir.Expr) -> ir.Expr:
     if name in _PREDICATES:
         result = ir.Type("bool", result.weak)
     elif name in ("absolute", "real", "imag"):
-        result = real_type(result)
+        result = result.part
     return operation(name, args, result)
 
 

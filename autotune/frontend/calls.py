@@ -27,6 +27,7 @@ from autotune.frontend.values import (
     scalar,
     shape_of,
 )
+from autotune.functions import LINES
 
 if TYPE_CHECKING:
     from autotune.frontend.translator import Translator
@@ -47,7 +48,7 @@ def translate(t: Translator, node: ast.Call) -> Value:
     function = callee.value if isinstance(callee, Object) else None
     if isinstance(callee, DType):
         return _numeric(t, node, functools.partial(library.convert_to, ir.Type(callee.name)))
-    if hasattr(function, language.LINES):
+    if hasattr(function, LINES):
         return _helper(t, node, function)
     if function is language.grid:
         raise Refusal(

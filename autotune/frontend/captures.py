@@ -18,9 +18,7 @@ from autotune.frontend.values import (
     constant,
     element_type,
 )
-from autotune.language import MISSING
-
-Guard = tuple[object, str | None, object]
+from autotune.functions import MISSING, Guard
 
 _FIXED_MODULES = ("math", "cmath", "numpy", "autotune")
 

@@ -9,10 +9,11 @@ from types import MappingProxyType, MethodType
 from typing import Any, NamedTuple
 
 from autotune import ir
-from autotune.frontend.captures import Captures, Guard
+from autotune.frontend.captures import Captures
 from autotune.frontend.host import Host, Memo
 from autotune.frontend.source import Source
 from autotune.frontend.values import Object, Refusal
+from autotune.functions import Guard
 
 _MEMO_SIZE = 1024
 
@@ -22,7 +23,7 @@ class Trace(NamedTuple):
 
     calls: list[ir.LoopCall]
     deciding: frozenset[int]  # the positions of the scalar arguments whose values shaped `calls`
-    guards: tuple[Guard, ...]  # (holder, name, value) of every captured name
+    guards: tuple[Guard, ...]
 
 
 class Definition:

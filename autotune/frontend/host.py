@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -310,9 +311,14 @@ class Host(Translator):
 
 def checked_ranges(axes: Iterable[int | range], halo: Any, whose: str) -> tuple[range, ...]:
     try:
-        return language.grid_ranges([tuple(axes)], halo)
+        ranges = language.grid_ranges([tuple(axes)], halo)
     except ValueError as error:
         raise Refusal(f"{error}, for {whose}", ValueError) from None
+    lengths = [statements.length(axis) for axis in ranges]
+    if math.prod(filter(None, lengths)) > limits.GRID_POINTS:
+        extents = " by ".join(map(str, lengths))
+        raise Refusal(f"a grid may have 2**62 points, but {whose} has {extents}", OverflowError)
+    return ranges
 
 
 @functools.lru_cache(maxsize=4096)

@@ -20,6 +20,7 @@ from autotune.frontend.definition import Definition
 from autotune.frontend.host import Host
 from autotune.frontend.stencil import common_shape
 from autotune.frontend.values import ArrayInfo, Refusal
+from autotune.functions import LINES
 
 # What the written kernel may name. No symbol is given one of these names.
 _GLOBALS = {"_at": language, "_math": math, "_np": np}
@@ -81,7 +82,7 @@ class AssignmentsDefinition(Definition):
         text = writer.kernel()
         namespace: dict[str, Any] = dict(_GLOBALS)
         exec(compile(text, "<pystencils>", "exec", dont_inherit=True), namespace)
-        setattr(namespace["assignments"], language.LINES, text.splitlines(keepends=True))
+        setattr(namespace["assignments"], LINES, text.splitlines(keepends=True))
         super().__init__(namespace["assignments"])
         self._fields = {writer.names[field]: field for field in writer.fields}
 

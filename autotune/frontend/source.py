@@ -7,13 +7,13 @@ import ast
 import functools
 import inspect
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
 from autotune import ir
 from autotune.errors import KernelError
-from autotune.language import source_lines
+from autotune.functions import first_line, nested_codes, parse, source_lines
 
 _USE_A_LOOP = "write a `for` loop over a range"
 _REFUSED: dict[type[ast.AST], tuple[str, str]] = {
@@ -71,7 +71,7 @@ class Source:
             )
         if name == "<lambda>":
             raise self.error("a lambda cannot be a kernel or a helper; write it with `def`")
-        module = _parse("".join(self.lines))
+        module = parse("".join(self.lines))
         for statement in module.body:
             if (statement.end_lineno or 0) < self.code.co_firstlineno:
                 continue
@@ -92,8 +92,7 @@ class Source:
         return frozenset((*self.code.co_varnames, *self.code.co_cellvars))
 
     def _is_at(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
-        first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
-        return (node.name, first) == (self.code.co_name, self.code.co_firstlineno)
+        return (node.name, first_line(node)) == (self.code.co_name, self.code.co_firstlineno)
 
     def _checked(self, tree: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.FunctionDef:
         if isinstance(tree, ast.AsyncFunctionDef):
@@ -119,23 +118,7 @@ class Source:
                 module = compile(ast.Module(body, []), "", "exec", flags, dont_inherit=True)
         except SyntaxError:
             return False
-        return _meaning(self.code) in map(_meaning, _nested(module))
-
-
-@functools.lru_cache(maxsize=8)
-def _parse(text: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
-    except SyntaxError:
-        return ast.Module([], [])
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for item in code.co_consts:
-        if isinstance(item, CodeType):
-            yield from _nested(item)
+        return _meaning(self.code) in map(_meaning, nested_codes(module))
 
 
 def _meaning(code: CodeType) -> tuple[Any, ...]:

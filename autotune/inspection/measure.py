@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from autotune import arrays
 from autotune.errors import TuningError
 from autotune.kernels import Kernel, Session
 from autotune.language import grid
@@ -21,6 +20,7 @@ from autotune.options import Options, resolve
 from autotune.problem import Traffic
 from autotune.report.tables import Table, number, percent
 from autotune.tuning.bench import Bench, Scene
+from autotune.views import summary
 
 _SECONDS = 0.1
 _PAGE = 4096
@@ -124,7 +124,7 @@ def measure(kernel: Kernel, session: Session, peak_gbps: float | None = None) ->
     return Benchmark(
         kernel=kernel.__name__,
         device=target.model,
-        arguments=tuple(arrays.summary(*pair) for pair in session.arguments.items()),
+        arguments=tuple(summary(*pair) for pair in session.arguments.items()),
         time_us=median(samples_us),
         bytes=moved,
         reads_writes=largest.reads_writes and largest.reads_writes * moved / most,

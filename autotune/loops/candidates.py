@@ -16,7 +16,8 @@ from autotune.lower.specialise import Specialised
 from autotune.lower.streaming import StreamingThread, best_run, host_tiles
 from autotune.lower.thread import Thread
 from autotune.lower.tiling import Tile
-from autotune.problem import BLOCK_KEYS, Config, buckets
+from autotune.problem import BLOCK_KEYS, buckets
+from autotune.report import Config
 from autotune.steps import ANY_BLOCK, Triple, triple
 
 _TILE_KEYS = ("tile_x", "tile_y", "tile_z", "repeat")

@@ -25,7 +25,8 @@ from autotune.lower.specialise import Settings, Specialised
 from autotune.lower.thread import Thread
 from autotune.options import Options
 from autotune.plan import Plan
-from autotune.problem import Config, Problem, Spans, Traffic
+from autotune.problem import Problem, Spans, Traffic
+from autotune.report import Config
 from autotune.steps import Binary, Slot, Source, Step, mask
 
 if TYPE_CHECKING:

@@ -2,4 +2,5 @@
 
 `specialise` settles all that follows from one call's arrays, and gives a `Nest`: the class of
 problem, free of sizes. `thread` turns a nest into what a thread does for one shape of tile.
+`variants` says which shapes are worth trying.
 """

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from autotune import _core, ir
-from autotune.arrays import overlap
 from autotune.lower.integers import LITERAL, Form, Integers
 from autotune.lower.nest import (
     PACK_BYTES,
@@ -21,6 +20,7 @@ from autotune.lower.nest import (
 )
 from autotune.lower.rewrite import names_in
 from autotune.lower.sites import Site
+from autotune.views import overlap
 
 _SMALL_STRIDE, _SMALL_STEP = 32, 8
 

@@ -10,6 +10,7 @@ from typing import Any
 from autotune import ir
 
 Body = tuple[Any, ...]
+_NAMED = (ir.Var, ir.Param)
 
 
 def nodes(expr: ir.Expr) -> Iterator[ir.Expr]:
@@ -22,7 +23,7 @@ def nodes(expr: ir.Expr) -> Iterator[ir.Expr]:
 
 
 def names_in(expr: ir.Expr) -> Iterator[str]:
-    return (node.name for node in nodes(expr) if isinstance(node, ir.Var | ir.Param))
+    return (node.name for node in nodes(expr) if isinstance(node, _NAMED))
 
 
 def operands(statement: Any) -> tuple[ir.Expr, ...]:

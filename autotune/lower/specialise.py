@@ -166,7 +166,7 @@ class Specialised:
         is_last = site not in self.hazards.before_access and not self._may_stop
         return site.writes and self._is_plain(site) and is_last
 
-    def _late_stores(self) -> list[Site]:
+    def _late_stores(self) -> dict[Site, None]:
         """Those that a tile can make last, though not every point is sure to. The stores to one
         element go together, so that they keep their order."""
         groups: dict[object, list[Site]] = {}
@@ -183,7 +183,7 @@ class Specialised:
             return shares_type and is_fixed and site not in self.hazards.entangled
 
         waiting = (site for group in groups.values() if all(map(can_wait, group)) for site in group)
-        return [site for site in waiting if not self._can_defer(site)]
+        return dict.fromkeys(site for site in waiting if not self._can_defer(site))
 
     def _used_names(self) -> set[str]:
         """The names whose values the kernel will need, now that streams do the subscripts' work."""

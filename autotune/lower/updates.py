@@ -48,8 +48,7 @@ class SharedUpdates:
             op, value = "add", ir.Op("negative", (value,), value.type)
         parts = [value]
         if stored.kind == "c":
-            real = ir.Type(f"float{4 * value.type.size}")
-            parts = [ir.Op(name, (value,), real) for name in ("real", "imag")]
+            parts = [ir.Op(name, (value,), value.type.part) for name in ("real", "imag")]
         elif op == "add" and stored.kind in "iu" and value.type.kind in "iu":
             parts = [cast(value, stored)]
         # Adding floats to an integer truncates at every step, so no partial sum can stand in.

@@ -6,7 +6,6 @@ import ast
 import dis
 import functools
 import inspect
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -14,8 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune.kernels import Guard
-from autotune.language import MISSING, source_lines
+from autotune.functions import MISSING, Guard, first_line, nested_codes, parse, source_lines
 
 _Definition = ast.FunctionDef | ast.Lambda
 _LIBRARIES = ("autotune", "math", "numpy")
@@ -52,7 +50,9 @@ def guards_of(function: Any) -> tuple[Guard, ...]:
     guards: dict[tuple[int, str | None], Guard] = {}
     functions = [inspect.unwrap(function)]
     for each in functions:
-        steps = [step for code in _nested(each.__code__) for step in dis.get_instructions(code)]
+        steps = [
+            step for code in nested_codes(each.__code__) for step in dis.get_instructions(code)
+        ]
         attributes = _names(steps, "LOAD_ATTR", "LOAD_METHOD")
         for guard in _read_by(each, steps):
             value = guard[2]
@@ -94,19 +94,12 @@ def _names(steps: list[dis.Instruction], *operations: str) -> dict[str, None]:
     return dict.fromkeys(step.argval for step in steps if step.opname in operations)
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for item in code.co_consts:
-        if isinstance(item, CodeType):
-            yield from _nested(item)
-
-
 def _wording(function: Any, definitions: list[_Definition]) -> object:
     """From the source if Python kept it, since bytecode changes from release to release."""
     if definitions:
         bodies = (each.body if isinstance(each.body, list) else [each.body] for each in definitions)
         return [ast.unparse(node) for body in bodies for node in body]
-    codes = _nested(inspect.unwrap(function).__code__)
+    codes = nested_codes(inspect.unwrap(function).__code__)
     return [(c.co_code, c.co_names, list(filter(_is_constant, c.co_consts))) for c in codes]
 
 
@@ -119,17 +112,11 @@ def _definitions(function: Any, lines: list[str]) -> list[_Definition]:
 @functools.lru_cache(maxsize=4)
 def _index(text: str) -> dict[tuple[str, int], list[_Definition]]:
     index: dict[tuple[str, int], list[_Definition]] = {}
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(text)
-    except SyntaxError:
-        return index
-    for node in ast.walk(module):
+    for node in ast.walk(parse(text)):
         if isinstance(node, ast.Lambda):
             index.setdefault(("<lambda>", node.lineno), []).append(node)
         elif isinstance(node, ast.FunctionDef):
-            line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
-            index[node.name, line] = [node]
+            index[node.name, first_line(node)] = [node]
     return index
 
 

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from autotune import _core
+from autotune.functions import source_lines
 from autotune.kernels import Call, Kernel
-from autotune.language import source_lines
 from autotune.options import Options, Settings, check
 from autotune.raw.launch import Launch
 

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import math
-import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autotune import arrays, devices
-from autotune._core import Program, View
-from autotune.builder import Builder, resident_program
-from autotune.devices import Limits
+from autotune import devices
+from autotune._core import View
+from autotune.builder import Builder
 from autotune.errors import CompileError, DeviceError, warn
 from autotune.options import Options
 from autotune.plan import Plan
-from autotune.problem import BLOCK_KEYS, Config, Problem, Traffic, UnfitError, buckets
+from autotune.problem import BLOCK_KEYS, Problem, Traffic, UnfitError, buckets
 from autotune.raw import geometry, reference, signature
 from autotune.raw.binding import Binding, array_in, constant_slot
+from autotune.raw.blocks import limits_of, required_block
 from autotune.raw.function import constants_of, fingerprint, guards_of
 from autotune.raw.kernel import Declaration
 from autotune.raw.launch import Array, Launch, Scalar
 from autotune.raw.offsets import with_offsets
 from autotune.raw.text import Text, spell_macros
+from autotune.report import Config
+from autotune.searching.constraints import listed
 from autotune.searching.space import Space
 from autotune.steps import ANY_BLOCK, Binary, Slot, Source, Step, Triple
+from autotune.views import overlap
 
 if TYPE_CHECKING:
     from autotune.tuning.verify import Check
@@ -63,12 +65,10 @@ class RawProblem(Problem):
     @cached_property
     def identity(self) -> object:
         declaration, launch, text = self._declaration, self._launch, self._text
-        where = declaration.where
-        predicates = where if isinstance(where, list | tuple) else [where] * (where is not None)
         return (
             (text.body, text.includes, declaration.entry, declaration.flags),
             (declaration.analysis.fingerprint, constants_of(self.guards)),
-            (declaration.space.params, [fingerprint(each) for each in predicates]),
+            (declaration.space.params, [fingerprint(each) for each in listed(declaration.where)]),
             (spell_macros(launch.defines), None if launch.block else self._options.block),
             self._options.verify and reference.identity_of(declaration),
             [self._class_of(each) for each in self._values],
@@ -83,7 +83,6 @@ class RawProblem(Problem):
         declaration, blocks = self._declaration, self._blocks
         if not blocks:
             return declaration.space
-        where = declaration.where or []
         sizes = {
             key: list(dict.fromkeys(b[at] for b in blocks)) for at, key in enumerate(BLOCK_KEYS)
         }
@@ -91,7 +90,7 @@ class RawProblem(Problem):
             {**sizes, **declaration.space.params},
             [
                 lambda block_x, block_y, block_z: (block_x, block_y, block_z) in blocks,
-                *(where if isinstance(where, list | tuple) else [where]),
+                *listed(declaration.where),
             ],
         )
 
@@ -227,7 +226,7 @@ class RawProblem(Problem):
         if not isinstance(value, Array):
             return value if isinstance(value, str | bool) else None
         view = value.view
-        overlaps = [each.position for each in self._arrays if arrays.overlap(view, each.view)]
+        overlaps = [each.position for each in self._arrays if overlap(view, each.view)]
         return view.dtype, view.order, view.kind, view.offset % 16 == 0, overlaps
 
     # The source.
@@ -259,7 +258,7 @@ class RawProblem(Problem):
         return self._target.platform == "opencl" and any(
             (view.offset if view.handle else view.offset % 16)
             or view.span[0] != view.offset
-            or any(arrays.overlap(view, other) and other.offset != view.offset for other in views)
+            or any(overlap(view, other) and other.offset != view.offset for other in views)
             for view in views
         )
 
@@ -300,7 +299,7 @@ class RawProblem(Problem):
             binary = self._builder.build(self._plain_source(self._first))
             if self._required_block(binary):
                 return []
-            limits = self._limits_of(binary)
+            limits = limits_of(binary, self._target)
         except (CompileError, DeviceError, ValueError):
             pass  # its trial or its launch will say so
         if taken := [key for key in BLOCK_KEYS if key in self._first]:
@@ -310,23 +309,9 @@ class RawProblem(Problem):
             blocks.insert(0 if self._target.is_cpu else 1, ANY_BLOCK)
         return blocks
 
-    def _limits_of(self, binary: Binary) -> Limits:
-        """Registers and __launch_bounds__ may allow a kernel fewer threads than the device."""
-        limits = self._target.limits
-        if self._target.opened:
-            threads = resident_program(self._target.device, binary).max_threads
-        else:
-            pattern = rf"\.entry {re.escape(binary.entry)}\([^{{]*\.maxntid (\d+)"
-            threads = int(found[1]) if (found := re.search(pattern, binary.assembly)) else 2**31
-        return limits._replace(threads=min(threads, limits.threads))
-
     def _required_block(self, binary: Binary) -> Triple | None:
-        if not (self._text.requires_block and self._target.platform == "opencl"):
-            return None
-        try:
-            return Program(self._target.device, binary.code, binary.entry).required_block
-        except (DeviceError, ValueError):
-            return None  # its trial or its launch will say so
+        may_have = self._text.requires_block and self._target.platform == "opencl"
+        return required_block(binary, self._target) if may_have else None
 
     def _block_of(
         self, config: Config, launch: Launch, binary: Binary | None = None

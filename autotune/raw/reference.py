@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autotune import arrays
 from autotune._core import View, count_devices
 from autotune.devices import Target
 from autotune.kernels import Kernel
 from autotune.raw.function import fingerprint
 from autotune.raw.kernel import Declaration, RawKernel
+from autotune.views import as_numpy
 
 if TYPE_CHECKING:
     from autotune.tuning.verify import Check
@@ -64,5 +64,5 @@ def numpy_dtype(name: str) -> Any:
 
 
 def _as_numpy(view: View) -> Any:
-    array, dtype = arrays.as_numpy(view), numpy_dtype(view.dtype)
+    array, dtype = as_numpy(view), numpy_dtype(view.dtype)
     return array if isinstance(dtype, str) else array.view(dtype)

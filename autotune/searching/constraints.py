@@ -59,13 +59,15 @@ class Constraint:
         return np.array(verdicts, dtype=bool)
 
 
+def listed(where: Where) -> Sequence[Any]:
+    """The predicates of a `where` argument, not yet checked."""
+    return where if isinstance(where, list | tuple) else [where] * (where is not None)
+
+
 def read_constraints(where: Where, params: Mapping[str, Sequence[Any]]) -> list[Constraint]:
     """The constraints of a `where` argument, in the order in which they can be checked."""
-    if where is None:
-        return []
-    predicates = where if isinstance(where, list | tuple) else [where]
     constraints = []
-    for predicate in predicates:
+    for predicate in listed(where):
         if not callable(predicate):
             raise TypeError(
                 f"where: expected a function of parameters or a list of them, got {predicate!r}"

@@ -12,7 +12,8 @@ from typing import Any
 from autotune import counters
 from autotune.errors import CompileError, TuningError, warn
 from autotune.options import Options
-from autotune.problem import Config, Problem, UnfitError
+from autotune.problem import Problem, UnfitError
+from autotune.report import Config
 from autotune.report.trial import Trial
 from autotune.searching.search import Search
 from autotune.steps import Candidate, Source

@@ -10,14 +10,15 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autotune import arrays, counters
+from autotune import counters
 from autotune.builder import Builder, digest
 from autotune.cache import Record
 from autotune.errors import warn
 from autotune.options import Options
-from autotune.problem import Config, Problem
-from autotune.report import Report
+from autotune.problem import Problem
+from autotune.report import Config, Report
 from autotune.steps import Candidate
+from autotune.views import summary
 
 if TYPE_CHECKING:
     from autotune.tuning.bench import Scene
@@ -136,7 +137,7 @@ class Tuner:
         report = Report(
             kernel=self._name,
             device=target.model,
-            arguments=tuple(arrays.summary(*pair) for pair in self._arguments.items()),
+            arguments=tuple(summary(*pair) for pair in self._arguments.items()),
             trials=tuple(search.trials),
             winners=(winner,),
             peak_gbps=target.device.peak_gbps or None,

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune import arrays
 from autotune._core import Mirror, View
 from autotune.steps import EVERY_ARGUMENT, mask
+from autotune.views import overlap
 
 Memory = dict[int, NDArray[Any]]
 """By position, the whole span of each array, flat. A complex number is two elements."""
@@ -144,7 +144,7 @@ class _Outputs:
         self.apart = [
             at
             for at in self.arrays
-            if not any(arrays.overlap(views[at], views[other]) for other in views if other != at)
+            if not any(overlap(views[at], views[other]) for other in views if other != at)
         ]
 
     def read(self, into: Memory | None = None) -> Memory:

@@ -11,7 +11,7 @@ import torch
 import autotune as at
 from benchmarks.gpu.peers import PEERS
 
-PARTS = ("bandwidth", "launch", "tuning", "ablation", "scaling", "lbmpy_rule")
+PARTS = ("bandwidth", "irregular", "launch", "tuning", "ablation", "scaling", "lbmpy_rule")
 
 
 def main() -> None:

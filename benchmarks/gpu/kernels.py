@@ -78,31 +78,90 @@ def along(c, ux, uy, uz):
     return total
 
 
+@at.func
+def collide(f, dst, i, j, k):
+    rho = ux = uy = uz = 0.0
+    for q, (cx, cy, cz) in enumerate(VELOCITIES):
+        rho += f[q]
+        if cx:
+            ux += cx * f[q]
+        if cy:
+            uy += cy * f[q]
+        if cz:
+            uz += cz * f[q]
+    volume = 1 / rho
+    ux, uy, uz = ux * volume, uy * volume, uz * volume
+    rest = 1 - 1.5 * (ux * ux + uy * uy + uz * uz)
+    for q, c in enumerate(VELOCITIES):
+        cu = along(c, ux, uy, uz)
+        dst[i, j, k, q] = f[q] + OMEGA * (WEIGHTS[q] * rho * (rest + cu * (3 + 4.5 * cu)) - f[q])
+
+
 @at.kernel
 def lattice_boltzmann(src, dst):
     for i, j, k in at.grid(dst.shape[:3], halo=1):
         f = at.local(19, src.dtype)
-        rho = ux = uy = uz = 0.0
         for q, (cx, cy, cz) in enumerate(VELOCITIES):
             f[q] = src[i - cx, j - cy, k - cz, q]
-            rho += f[q]
-            if cx:
-                ux += cx * f[q]
-            if cy:
-                uy += cy * f[q]
-            if cz:
-                uz += cz * f[q]
-        volume = 1 / rho
-        ux, uy, uz = ux * volume, uy * volume, uz * volume
-        rest = 1 - 1.5 * (ux * ux + uy * uy + uz * uz)
-        for q, c in enumerate(VELOCITIES):
-            cu = along(c, ux, uy, uz)
-            dst[i, j, k, q] = f[q] + OMEGA * (
-                WEIGHTS[q] * rho * (rest + cu * (3 + 4.5 * cu)) - f[q]
-            )
+        collide(f, dst, i, j, k)
+
+
+@at.kernel
+def periodic_lattice_boltzmann(src, dst):
+    nx, ny, nz, _ = dst.shape
+    for i, j, k in at.grid(nx, ny, nz):
+        f = at.local(19, src.dtype)
+        for q, (cx, cy, cz) in enumerate(VELOCITIES):
+            f[q] = src[(i - cx) % nx, (j - cy) % ny, (k - cz) % nz, q]
+        collide(f, dst, i, j, k)
+
+
+@at.kernel
+def periodic_jacobi(src, dst):
+    nx, ny, nz = dst.shape
+    for i, j, k in at.grid(dst):
+        total = src[(i - 1) % nx, j, k] + src[(i + 1) % nx, j, k]
+        total += src[i, (j - 1) % ny, k] + src[i, (j + 1) % ny, k]
+        total += src[i, j, (k - 1) % nz] + src[i, j, (k + 1) % nz]
+        dst[i, j, k] = total / 6
+
+
+@at.kernel
+def guarded_jacobi(src, dst):
+    nx, ny, nz = dst.shape
+    for i, j, k in at.grid(dst):
+        if 0 < i < nx - 1 and 0 < j < ny - 1 and 0 < k < nz - 1:
+            total = src[i - 1, j, k] + src[i + 1, j, k] + src[i, j - 1, k] + src[i, j + 1, k]
+            dst[i, j, k] = (total + src[i, j, k - 1] + src[i, j, k + 1]) / 6
+        else:
+            dst[i, j, k] = src[i, j, k]
 
 
 @at.kernel
 def sum_of_squares(x, total):
     for p in at.grid(x):
         total[0] += x[p] ** 2
+
+
+@at.kernel
+def sum_rows(x, sums):
+    for i, j in at.grid(x):
+        sums[i] += x[i, j]
+
+
+@at.kernel
+def sum_columns(x, sums):
+    for i, j in at.grid(x):
+        sums[j] += x[i, j]
+
+
+@at.kernel
+def matrix_vector(a, x, y):
+    for i, j in at.grid(a):
+        y[i] += a[i, j] * x[j]
+
+
+@at.kernel
+def histogram(x, counts):
+    for i in at.grid(x):
+        counts[x[i]] += 1

@@ -14,7 +14,7 @@ static PyObject *contents_of(PyObject *value) {
 
 PyObject *at_guards_prepare(PyObject *guards) {
     Py_ssize_t count = guards ? PyTuple_GET_SIZE(guards) : 0;
-    PyObject *missing = count ? at_import("autotune.language", "MISSING") : Py_NewRef(Py_None);
+    PyObject *missing = count ? at_import("autotune.functions", "MISSING") : Py_NewRef(Py_None);
     PyObject *prepared = missing ? PyTuple_New(count) : NULL;
     for (Py_ssize_t at = 0; prepared && at < count; at++) {
         PyObject *holder = NULL;
