@@ -74,7 +74,7 @@ def as_a_long_launch(device):
 
 def check_problem(device, folder, random):
     problem = Problem(random)
-    note(problem)
+    note(str(problem))
     kernel, expected = load(folder, problem.source), fresh_arguments(problem)
     written, is_racy = watch(problem.source, expected)
     try:
@@ -105,7 +105,7 @@ def test_every_configuration_agrees_with_py_func(device, tmp_path):
 def test_nvrtc_compiles_them(nvrtc, tmp_path):
     def compiles(random):
         problem = Problem(random)
-        note(problem)
+        note(str(problem))
         assume(not watch(problem.source, fresh_arguments(problem))[1])
         kernel, config = load(tmp_path, problem.source), problem.configuration()
         with as_a_long_launch("cuda"):

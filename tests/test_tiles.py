@@ -211,3 +211,33 @@ def test_a_target_too_large_for_bins_is_updated_in_place(device):
     assert "'counts' takes an atomic operation at every point" in (
         histogram.explain(*arguments)[0].notes
     )
+
+
+@at.kernel
+def count_and_total(x, fields, total):
+    for i, j in at.grid(x):
+        x[i, j] += 1
+        total[0] += 1
+        for _ in range(x.shape[0]):
+            fields[i, j, 0] += 1
+
+
+@at.kernel
+def count_in_bins(x, fields, total):
+    for i, j in at.grid(x):
+        x[i, j] += 1
+        total[x[i, j] % len(total)] += 1
+
+
+@at.kernel
+def count_and_stage(x, fields, total):
+    for i, j in at.grid(x):
+        x[i, j] += 1
+        for q in range(3):
+            fields[i, j, q] = i + q
+
+
+@pytest.mark.parametrize("kernel", [count_and_total, count_in_bins, count_and_stage])
+def test_a_block_one_thread_wide_runs_each_point_once_around_its_barriers(device, kernel):
+    arguments = noise((9, 12), "int32")[:, :9], noise((9, 9, 3), "int32"), np.zeros(3, "int32")
+    agree(kernel, *arguments, configs=[tile(block=(1, 4, 1))])

@@ -171,11 +171,14 @@ class OpenCLPrinter(GpuPrinter):
         for name, reduction in shares.items():
             self.line(f"__local {self.stored(reduction.value.type)} {name}s[32];")
         self.line("const int lane = thread % 32;")
-        with self.braces("for (int turn = 0; 32 * turn < crew; turn++)"):
+        # The test comes last: if a barrier might be skipped, PoCL runs one thread of a block twice
+        # when that is one thread wide.
+        with self.braces("for (int turn = 0;; turn++)"):
             with self.braces("if (thread / 32 == turn)"):
                 for name in shares:
                     self.line(f"{name}s[lane] = turn ? {combined(name, 'lane')} : {name};")
             self.line(self.barrier)
+            self.line("if (32 * turn + 32 >= crew) break;")
         with self.braces("for (int other = 0; thread == 0 && other < min(crew, 32); other++)"):
             for name in shares:
                 self.line(f"{name} = other ? {combined(name, 'other')} : {name}s[0];")
