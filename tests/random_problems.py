@@ -126,6 +126,7 @@ class Problem:
             repeat = choose([1, 1, 1, 2, 3])
             if 1 < math.prod(sizes) * repeat <= 32:
                 block = choose([1, 2, 3, 8, 32]), choose([1, 2, 5]), choose([1, 2])
+                block = block if math.prod(block) <= 256 else (32, 5, 1)  # NVIDIA's OpenCL
                 return tile(*sizes, repeat, block) | {"waves": 1}
 
     def __str__(self):

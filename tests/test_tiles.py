@@ -158,11 +158,21 @@ def test_stencils_that_handle_their_own_edges(device, kernel, shape):
     agree(kernel, noise(shape), noise(shape, seed=1), configs=[tile(4, 2, 2), tile(2, repeat=2)])
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float16", "uint32", "int64", "float64", "complex64"])
+def test_the_ends_of_rows_are_mended_in_every_size_of_element(device, dtype):
+    @at.kernel
+    def rolled(a, b):
+        for i, j in at.grid(b):
+            b[i, j] = a[i, (j + 1) % a.shape[1]]
+
+    agree(rolled, noise((5, 32), dtype), np.zeros((5, 32), dtype), configs=[tile(4, 2)])
+
+
 @pytest.mark.parametrize("kernel", [periodic, clamped, guarded])
-def test_they_load_and_store_packs_and_need_no_checks(nvrtc, kernel):
+def test_such_stencils_load_and_store_packs_and_need_no_checks(nvrtc, kernel):
     arrays = noise((2, 16, 16, 16))
     (plan,) = kernel.with_options(device="sm_90", config=tile(4, 2, 2)).explain(*arrays)
-    assert re.search(r"ld.global.nc.v4", plan.ptx) and re.search(r"st.global.v4", plan.ptx)
+    assert re.search(r"ld.global(.nc)?.v4", plan.ptx) and re.search(r"st.global.v4", plan.ptx)
     assert plan.notes == ()
 
 

@@ -71,6 +71,10 @@ class Dialect:
         """The statement that applies `b` to `*a`, if the platform has one."""
         return None
 
+    def load_if(self, type: ir.Type) -> str | None:
+        """The body of a function that gives `*a` if `test`, and else `b`, without a branch."""
+        return None
+
 
 class Cuda(Dialect):
     prelude = _INTEGERS.format(long="long long")
@@ -124,6 +128,17 @@ class Cuda(Dialect):
         if op == "add" and type.name == "int64":
             return "atomicAdd((u64 *)a, (u64)b);"
         return f"atomic{op[:3].title()}(a, b);"
+
+    def load_if(self, type: ir.Type) -> str | None:
+        """Given a branch, the compiler moves a tile's other loads behind it, and they queue up."""
+        if type.size < 4 or type.kind == "c":
+            return None
+        register = ("fd" if type.kind == "f" else "rl")[type.size == 8]
+        load = f"ld.global.nc.b{8 * type.size} %0, [%1];"
+        return f"""
+            asm("{{ .reg .pred p; setp.ne.s32 p, %2, 0; @p {load} }}"
+                : "+{register}"(b) : "l"(a), "r"(test));
+            return b;"""
 
 
 class OpenCL(Dialect):

@@ -20,6 +20,7 @@ from autotune.lower.nest import (
     Check,
     Guess,
     Locate,
+    Mend,
     Nest,
     Place,
     Prefetch,
@@ -90,6 +91,8 @@ class Printer(Expressions):
                     self.locate(number, index)
             case (Read() as read) | Guess(read=read):
                 self._read(read)
+            case Mend():
+                self._mend(statement)
             case Write():
                 self.line(self._fence)
                 self._write(statement)
@@ -236,14 +239,25 @@ class Printer(Expressions):
             return self._slot(read.place)
         stream, width = read.place.stream, len(read.vars)
         buffer, lvalue = self.nest.streams[stream].buffer, self.lvalue(read.place, width)
-        is_constant = buffer.is_alone and not buffer.is_written
         is_whole = width * buffer.type.size == PACK_BYTES
-        if not (self.dialect.load_ahead and self.nest.crosses(stream) and is_constant and is_whole):
+        can_run_ahead = self.dialect.load_ahead and buffer.is_constant and is_whole
+        if not (can_run_ahead and self.nest.crosses(stream)):
             return lvalue
         pack = self.pack_type(read.place, width)
         name, body = f"at_load_ahead_{pack}", self.dialect.load_ahead.replace("$T", pack)
         self.define(name, f"{pack} {name}(const {pack} *a)", body)
         return f"{name}({lvalue.removeprefix('*')})"
+
+    def _mend(self, mend: Mend) -> None:
+        buffer = self.nest.streams[mend.place.stream].buffer
+        element, test, guessed = self.lvalue(mend.place), self.expr(mend.test), mend.guessed.name
+        if buffer.is_constant and (body := self.dialect.load_if(buffer.type)):
+            type = self.type(buffer.type)
+            name = f"at_load_if_{type}"
+            self.define(name, f"{type} {name}(const {type} *a, {type} b, int test)", body)
+            self.let(mend.var, f"{name}(&{element}, {guessed}, {test})")
+        else:
+            self.let(mend.var, f"{test} ? {self.loaded(element, buffer.type)} : {guessed}")
 
     def _slot(self, place: Place) -> str:
         return (

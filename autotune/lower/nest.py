@@ -66,6 +66,10 @@ class Buffer(NamedTuple):
     is_alone: bool
     """No other argument overlaps it, or none that does is written."""
 
+    @property
+    def is_constant(self) -> bool:
+        return self.is_alone and not self.is_written
+
 
 class Stream(NamedTuple):
     """A pointer into a buffer that moves by fixed steps with the counters."""
@@ -138,6 +142,19 @@ class Guess(NamedTuple):
     @property
     def operands(self) -> tuple[ir.Expr, ...]:
         return *self.read.operands, *self.along, *self.across
+
+
+class Mend(NamedTuple):
+    """Loads the element if the test holds, and else takes the guessed value."""
+
+    var: ir.Var
+    place: Place
+    test: ir.Expr
+    guessed: ir.Var
+
+    @property
+    def operands(self) -> tuple[ir.Expr, ...]:
+        return self.test, self.guessed, *self.place.operands
 
 
 class Prefetch(NamedTuple):

@@ -53,8 +53,6 @@ class Thread:
         """The largest block, and the blocks that should fit on a core at once: together they set
         how many registers a thread may have."""
         if self.registers <= 80:
-            if self.tile.points > 1 and self.nest.has_edges:  # other warps must hide their delays
-                return 256, 3
             return 1024 if self.registers <= 24 else 512, 1
         # Loads that are summed into few results need not all be held, and room for more warps
         # is then worth more than registers.

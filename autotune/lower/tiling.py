@@ -65,6 +65,7 @@ class Tiling:
             self._period = min(tile.x, nest.pack_width(nest.anchor))
             self._steps = nest.streams[nest.anchor].steps[1:]
         self._drifts = [nest.residue(step) % self._period for step in self._steps]
+        self.is_skewed = any(self._drifts)
         if any(drift % 2 for drift in self._drifts):  # its rows cannot all start on a sector
             self.sector = max(self.sector // 2, self._period)
         rows = [row[::-1] for row in itertools.product(*map(range, self.sizes[:0:-1]))]

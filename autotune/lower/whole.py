@@ -14,12 +14,14 @@ from autotune.lower.nest import (
     Fold,
     Guess,
     MaybeWrite,
+    Mend,
     Offset,
     Place,
     Read,
     Write,
     literal,
     offset_sum,
+    split,
 )
 from autotune.lower.packs import pack
 from autotune.lower.rewrite import (
@@ -88,7 +90,7 @@ class WholeTile:
         bodies = [self._instance(point) for point in points]
         may_hurry = self._is_pure and self._nest.divides_exactly
         is_quick = may_hurry and with_quick_divisions(bodies[0]) is not None
-        may_doubt = is_quick or (self._is_pure and any(each.across for each in self._guesses))
+        may_doubt = is_quick or (self._is_pure and self._nest.has_edges)
         yield from (Read(items, place) for place, items in self.packs)
         yield from self._after_loads
         yield from map(ir.Declare, (*self._stored.values(), *self._flags.values()))
@@ -140,25 +142,26 @@ class WholeTile:
                 yield from self._holds.expand((moved,))
 
     def _guessed(self, guess: Guess, point: Point) -> Iterator[Any]:
-        """Every row has ends, so there the true element is loaded. Whole rows at an edge are few,
-        and can be done again."""
-        (var,), tests = guess.read.vars, [*guess.along]
+        """Where a wrong guess is rare, it has the tile done again. But every row has ends, so
+        there the true element is loaded."""
+        (var,), tests = guess.read.vars, [*guess.along, *guess.across]
         assert var
-        if guess.across and self._is_pure:
-            yield ir.If(negated(all_of([*guess.across])), (ir.Assign(DOUBT, _TRUE),))
-        else:
-            tests += guess.across
+        if self._is_pure:
+            tests = [] if self._stays_in_tile(guess, point) else [*guess.along]
+            rare = [test for test in (*guess.along, *guess.across) if test not in tests]
+            yield from [ir.If(negated(all_of(rare)), (ir.Assign(DOUBT, _TRUE),))] if rare else ()
         value = self._loaded[self._tiling.moved(guess.likely, point)]
-        if tests:
-            either, true = (ir.Var(f"{var.name}{each}", var.type) for each in ("either", "true"))
-            misses = [negated(all_of(tests)), *[self._is_inside(point)] * self._is_masked]
-            mend: Body = (
-                Read((true,), self._tiling.moved(guess.read.place, point)),
-                ir.Assign(either, true),
-            )
-            yield from (ir.Declare(either), ir.Assign(either, value), ir.If(all_of(misses), mend))
-            value = either
-        yield ir.Let(var, value)
+        if not tests:
+            yield ir.Let(var, value)
+            return
+        misses = all_of([negated(all_of(tests)), *[self._is_inside(point)] * self._is_masked])
+        yield Mend(var, self._tiling.moved(guess.read.place, point), misses, value)
+
+    def _stays_in_tile(self, guess: Guess, point: Point) -> bool:
+        """Whether it names a column of the tile, which is in the row if rows are whole tiles."""
+        tiling, (stream, offset, _) = self._tiling, guess.likely
+        is_dense = self._nest.streams[stream].steps[0] == literal(1) and not tiling.is_skewed
+        return is_dense and 0 <= point.shift[0] + split(offset)[1] < tiling.tile.x
 
     def _stores(self) -> Body:
         values = {place: var for (place, _), var in self._stored.items()}
