@@ -177,6 +177,13 @@ class Addresses:
         fixed = (axis for axis, form in enumerate(forms) if form is not None)
         return offset_sum(*((self.stride(site.array, a), self._literal(site, a)) for a in fixed))
 
+    def computed_axes(self, site: Site) -> list[int]:
+        """Those whose subscripts no stream follows, so that the kernel must work them out."""
+        if not isinstance(site.element.memory, ir.Array):
+            return list(range(len(site.shape)))
+        forms = self.tracks[self.track_of[site]].forms
+        return [axis for axis, form in enumerate(forms) if form is None]
+
     def stands_still(self, site: Site, axis: int) -> bool:
         """Whether its stream does not move along a loop axis."""
         return not self._step(self.track_of[site], axis)

@@ -12,6 +12,7 @@ from autotune.lower.arithmetic import NARROW, Arithmetic
 from autotune.lower.guesses import guess_sites
 from autotune.lower.hazards import Hazards
 from autotune.lower.integers import Integers, hull, limits, within
+from autotune.lower.motion import Motion
 from autotune.lower.nest import (
     PACK_BYTES,
     Check,
@@ -80,7 +81,6 @@ class Specialised:
         """What each check of the nest has to say."""
 
         self._site_of = {id(site.statement): site for site in every_site}
-        self._may_stop = bool(escapes(call.loop.body)) or any(map(self._checks, every_site))
         block = settings.block or ()
         used = self._used_names()
         self.axes = self.addresses.arrange(used, len(block) if len(block) > 1 else 0)
@@ -97,14 +97,15 @@ class Specialised:
             settings.bins_bytes,
             on_host=settings.on_host,
         )
-        self._late = self._late_stores()
+        may_stop = bool(escapes(call.loop.body)) or any(map(self._checks, every_site))
+        self._motion = Motion(self.sites, self.hazards, self.addresses, may_stop=may_stop)
         self.nest = self._nest(used)
 
     def _nest(self, used: set[str]) -> Nest:
-        addresses, extents = self.addresses, self.axes.extents
+        addresses, motion, extents = self.addresses, self._motion, self.axes.extents
         body = (*self._indices(used), *self._body(self.call.loop.body))
-        packable = [site for site in self.sites if self._can_hoist(site) or self._can_defer(site)]
-        packable += (*self._guesses.values(), *self._late)
+        packable = [site for site in self.sites if motion.can_hoist(site) or motion.can_defer(site)]
+        packable += (*self._guesses.values(), *motion.late_stores)
         streams, anchor = addresses.streams(self.axes, packable)
         self.values |= addresses.values | self._updates.values
         self.values |= {f"n{axis}": n for axis, n in enumerate(extents)}
@@ -140,50 +141,12 @@ class Specialised:
         axes = range(min(len(self.axes.extents), 3))
         return triple(_core.permute_block(self._settings.block, axes))
 
-    # What may move, and what must be checked.
-
     def _checks(self, site: Site) -> tuple[int, ...]:
         return site.unsafe_axes if self._settings.boundscheck else ()
-
-    def _computed_axes(self, site: Site) -> list[int]:
-        if not isinstance(site.element.memory, ir.Array):
-            return list(range(len(site.shape)))
-        forms = self.addresses.tracks[self.addresses.track_of[site]].forms
-        return [axis for axis, form in enumerate(forms) if form is None]
-
-    def _is_plain(self, site: Site) -> bool:
-        once = site.is_certain and site.passes is None
-        return once and site not in self.hazards.shared and not self._computed_axes(site)
 
     def _may_load_early(self, site: Site) -> bool:
         is_private = site not in self.hazards.shared and site not in self.hazards.after_write
         return site.reads and site.passes is None and is_private
-
-    def _can_hoist(self, site: Site) -> bool:
-        return site.reads and self._is_plain(site) and site not in self.hazards.after_write
-
-    def _can_defer(self, site: Site) -> bool:
-        is_last = site not in self.hazards.before_access and not self._may_stop
-        return site.writes and self._is_plain(site) and is_last
-
-    def _late_stores(self) -> dict[Site, None]:
-        """Those that a tile can make last, though not every point is sure to. The stores to one
-        element go together, so that they keep their order."""
-        groups: dict[object, list[Site]] = {}
-        for site in self.sites:
-            if site.writes:
-                place = self.addresses.track_of[site], self.addresses.offset(site)
-                groups.setdefault(place, []).append(site)
-
-        def can_wait(site: Site) -> bool:
-            assert not isinstance(site.statement, ir.Load)
-            stored, value = site.array.type, site.statement.value.type
-            shares_type = stored == stored.computed or value.size == 4  # a half type takes either
-            is_fixed = site.passes is None and not self._computed_axes(site)
-            return shares_type and is_fixed and site not in self.hazards.entangled
-
-        waiting = (site for group in groups.values() if all(map(can_wait, group)) for site in group)
-        return dict.fromkeys(site for site in waiting if not self._can_defer(site))
 
     def _used_names(self) -> set[str]:
         """The names whose values the kernel will need, now that streams do the subscripts' work."""
@@ -191,7 +154,7 @@ class Specialised:
         for statement in ir.walk(self.call.loop.body):
             needed = () if isinstance(statement, ir.Let | ir.Assign) else operands(statement)
             if site := self._site_of.get(id(statement)):
-                axes = {*self._computed_axes(site), *self._checks(site)}
+                axes = {*self.addresses.computed_axes(site), *self._checks(site)}
                 needed = (*(needed[axis] for axis in axes), *needed[len(site.shape) :])
             used += (name for each in needed for name in names_in(each))
         return self.integers.ancestors(used)
@@ -284,7 +247,7 @@ class Specialised:
         index, addresses = self._index, self.addresses
         terms = [
             times(cast(subscripts[axis], index), as_expr(addresses.stride(site.array, axis), index))
-            for axis in self._computed_axes(site)
+            for axis in self.addresses.computed_axes(site)
         ]
         computed = total(terms, index) if terms else None
         return Place(addresses.track_of[site], addresses.offset(site), computed)
@@ -299,19 +262,19 @@ class Specialised:
         yield self._write(site, new, place)
 
     def _read(self, site: Site, var: ir.Var, place: Place) -> Read | Guess:
-        read = Read((var,), place, self._can_hoist(site))
+        read = Read((var,), place, self._motion.can_hoist(site))
         if (guess := self._guesses.get(site)) is None:
             return read
         fastest = {self.call.loop.indices[axis].name for axis in self.axes.leaders[:1]}
         along: list[ir.Expr] = []
         across: list[ir.Expr] = []
-        for axis in self._computed_axes(site):
+        for axis in self.addresses.computed_axes(site):
             true, likely = site.element.subscripts[axis], guess.element.subscripts[axis]
             tests = along if fastest & self.integers.ancestors(list(names_in(true))) else across
             tests.append(self._arithmetic.lower(compare("equal", true, likely)))
         return Guess(read, self._place(guess, ()), tuple(along), tuple(across))
 
     def _write(self, site: Site, value: ir.Expr, place: Place) -> Write:
-        if site in self._late:
+        if site in self._motion.late_stores:
             return MaybeWrite((value,), place)
-        return Write((value,), place, self._can_defer(site))
+        return Write((value,), place, self._motion.can_defer(site))
