@@ -9,6 +9,7 @@ import os
 import statistics
 import subprocess
 import sys
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from benchmarks.gpu.cases import cases
 from benchmarks.gpu.first_call import TOOLS
 
 SEARCHES = 10
+PROCESSES = 5  # for figures of some milliseconds, which a busy host can double
 IMPORTS = """
 import json, time, numpy
 began = time.perf_counter()
@@ -63,7 +65,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     first_call = functools.partial(_in_new_process, folder, "-m", "benchmarks.gpu.first_call")
     calls = {tool: first_call(tool) for tool in TOOLS}
     ours = calls["autotune"]["seconds"]
-    calls["autotune, second process"] = first_call("autotune")
+    warm = sorted((first_call("autotune") for _ in range(PROCESSES)), key=itemgetter("seconds"))
+    calls["autotune, warm cache"] = warm[PROCESSES // 2]
     rows = [
         (
             name,
@@ -74,12 +77,14 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         )
         for name, call in calls.items()
     ]
-    imports = [_in_new_process(folder, "-c", IMPORTS) for _ in range(5)]
+    imports = [_in_new_process(folder, "-c", IMPORTS) for _ in range(PROCESSES)]
     package_ms, decorator_ms = (
         1e3 * statistics.median(each) for each in zip(*imports, strict=True)
     )
     winners = _winners(folder)
     notes = (
+        f"On a warm cache, {PROCESSES} new processes took {1e3 * warm[0]['seconds']:.0f} to "
+        f"{1e3 * warm[-1]['seconds']:.0f} ms; the table has the median.",
         f"The worst winner of {SEARCHES} cold searches takes {max(winners):.3f} of the time of an "
         "exhaustive search's.",
         f"import autotune takes {package_ms:.0f} ms after NumPy, and the first use of at.kernel "
