@@ -42,9 +42,13 @@ class Type(NamedTuple):
         return Type(f"float{4 * self.size}", self.weak) if self.kind == "c" else self
 
     @property
+    def is_half(self) -> bool:
+        return self.kind == "f" and self.size == 2
+
+    @property
     def computed(self) -> Type:
         """The type of a value that is loaded from memory of this type."""
-        return FLOAT32 if self.kind == "f" and self.size == 2 else self
+        return FLOAT32 if self.is_half else self
 
 
 BOOL, INT32, INT64 = Type("bool"), Type("int32"), Type("int64")

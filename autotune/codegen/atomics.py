@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autotune import ir
 from autotune.codegen.dialects import Host
-from autotune.codegen.expressions import Expressions, is_half
+from autotune.codegen.expressions import Expressions
 from autotune.lower.rewrite import cast
 
 # Where a platform swaps no less than a word, the element is one lane of the word around it.
@@ -49,7 +49,7 @@ def atomic_function(
 
 def _updated(printer: Expressions, op: str, old: ir.Var, element: ir.Type, value: ir.Type) -> str:
     new = ir.Op(op, (cast(old, value), ir.Var("b", value)), value)
-    return printer.storable(new if is_half(element) else cast(new, element), element)
+    return printer.storable(new if element.is_half else cast(new, element), element)
 
 
 def _by_swapping(

@@ -15,10 +15,6 @@ from autotune.lower.rewrite import cast
 U16, U64 = ir.Type("uint16"), ir.Type("uint64")
 
 
-def is_half(type: ir.Type) -> bool:
-    return type.kind == "f" and type.size == 2
-
-
 class Expressions:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
@@ -39,17 +35,17 @@ class Expressions:
 
     def stored(self, type: ir.Type) -> str:
         """The type of an element in memory."""
-        return "u8" if type.kind == "b" else "u16" if is_half(type) else self.type(type)
+        return "u8" if type.kind == "b" else "u16" if type.is_half else self.type(type)
 
     def loaded(self, element: str, type: ir.Type) -> str:
         """The value of an element in memory."""
-        if is_half(type):
+        if type.is_half:
             return f"{self.helper(f'from_{type.name}', [U16], ir.FLOAT32)}({element})"
         return f"({element} != 0)" if type.kind == "b" else element
 
     def storable(self, value: ir.Expr, type: ir.Type) -> str:
         """A value as an element in memory."""
-        if is_half(type):
+        if type.is_half:
             self.type(ir.FLOAT32)
             return f"{self.helper(f'to_{type.name}', [value.type], U16)}({self.bare(value)})"
         return self.bare(cast(value, type))

@@ -24,6 +24,7 @@ from autotune.lower.nest import (
     Nest,
     Place,
     Prefetch,
+    RareFor,
     Read,
     Write,
     as_expr,
@@ -152,7 +153,7 @@ class Printer(Expressions):
         test = f"{step} > 0 ? {name} < {stop} : {step} < 0 && {name} > {stop}"
         if isinstance(loop.step, ir.Const) and loop.step.value:
             test = f"{name} {'<' if loop.step.value.real > 0 else '>'} {stop}"
-        if name.startswith("w") and "_" not in name:  # over a ragged tile: too rare to unroll
+        if isinstance(loop, RareFor):
             self.line(self.dialect.rolled)
         start = f"{self.type(loop.var.type)} {name} = {self.bare(loop.start)}"
         advance = f"{name} += {step}"

@@ -28,7 +28,7 @@ def convert_to(to: ir.Type, x: Expr = _ZERO) -> Expr:
     """A cast that the user wrote, such as `np.float32(x)` or `int(x)`."""
     if x.type.kind == "c" and to.kind not in "bc":
         raise Refusal(f"a complex number cannot become {to.name}; take its .real, .imag or abs()")
-    if to.computed == to:
+    if not to.is_half:
         return cast(x, to)
     wide = cast(x, ir.FLOAT32 if x.type == ir.FLOAT32 else ir.FLOAT)
     return arithmetic.operation(f"round_{to.name}", [wide], ir.FLOAT32)

@@ -109,7 +109,7 @@ def load(t: Translator, source: ir.Element) -> ir.Var:
 
 def store(t: Translator, to: ir.Element, value: Value) -> None:
     x, stored = _storable(to, value), to.memory.type
-    rounds_once = stored.computed != stored and x.type.name == "float64"
+    rounds_once = stored.is_half and x.type.name == "float64"
     t.access(ir.Store(to, x if rounds_once else arithmetic.cast(x, stored.computed)))
 
 

@@ -119,9 +119,7 @@ class Addresses:
             return 0.0
         moving = [axis for axis, form in enumerate(track.forms) if form]
         fields = {
-            tuple(
-                self._literal(site, axis) for axis in range(track.array.ndim) if axis not in moving
-            )
+            tuple(n for axis, n in enumerate(site.literals) if axis not in moving)
             for site in track.sites
         }
         points = math.prod(extent for extent, step in zip(extents, steps, strict=True) if step)
@@ -138,18 +136,12 @@ class Addresses:
         for subscript, form, stride in zip(
             site.element.subscripts, self.tracks[track].forms, strides, strict=True
         ):
-            sources = (
-                () if form is not None else self._integers.ancestors(list(names_in(subscript)))
-            )
+            sources = () if form is not None else self._integers.ancestors(names_in(subscript))
             for axis, name in enumerate(self._grid):
                 steps[axis] += stride * (name in sources)
         if tuple(steps) == self._moves[track][1:]:
             return []
         return [(float(site.array.type.size * math.prod(extents)), tuple(map(_clamped, steps)))]
-
-    @staticmethod
-    def _literal(site: Site, axis: int) -> int:
-        return (site.forms[axis] or {}).get(LITERAL, 0)
 
     def fix_small_strides(self, axes: Axes) -> None:
         """Compiles in those that the fastest axis moves by, as over an array of structures.
@@ -175,7 +167,7 @@ class Addresses:
         """From its stream's pointer."""
         forms = self.tracks[self.track_of[site]].forms
         fixed = (axis for axis, form in enumerate(forms) if form is not None)
-        return offset_sum(*((self.stride(site.array, a), self._literal(site, a)) for a in fixed))
+        return offset_sum(*((self.stride(site.array, a), site.literals[a]) for a in fixed))
 
     def computed_axes(self, site: Site) -> list[int]:
         """Those whose subscripts no stream follows, so that the kernel must work them out."""
@@ -235,10 +227,9 @@ class Addresses:
     def _can_align(self, site: Site) -> bool:
         """Not if a scalar argument shifts it: each new value would be a new class of problem."""
         view = self._arguments[site.array.position]
-        factors = [factor for form in site.forms for _, factor in form or () if factor]
-        sources = self._integers.ancestors([name for each in factors for name in names_in(each)])
         is_dense = 1 in map(abs, view.strides) and view.offset % view.itemsize == 0
-        return is_dense and sources.isdisjoint(self._call.scalars)
+        is_shifted = any(self._integers.depends_on_scalars(form) for form in site.forms if form)
+        return is_dense and not is_shifted
 
     def _start(self, number: int) -> int:
         """The address of a stream at the first point, in elements and modulo a sector."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from autotune import ir
 from autotune.lower.integers import LITERAL, Form, Integers, combine, within
-from autotune.lower.rewrite import cast, names_in, times, total
+from autotune.lower.rewrite import cast, times, total
 from autotune.lower.sites import Site
 
 _MOST_OVERSHOOT = 32  # elements by which a guessed subscript may leave its axis
@@ -26,7 +26,7 @@ def guess_sites(sites: Iterable[Site], call: ir.LoopCall, integers: Integers) ->
     likely = {site: guess for site in loads if (guess := guesser.site(site))}
     shifts: dict[object, set[object]] = {}
     for guess in likely.values():
-        shifts.setdefault(_track(guess), set()).add(_shift(guess))
+        shifts.setdefault(_track(guess), set()).add(guess.literals)
     # Otherwise little is saved, and a condition that seldom holds would waste the bandwidth.
     is_stencil = any(len(shifts[_track(likely[s])]) > 1 for s in likely if not s.is_certain)
     return {
@@ -43,13 +43,9 @@ def _track(site: Site) -> object:
     return site.array, *terms
 
 
-def _shift(site: Site) -> object:
-    return tuple((form or {}).get(LITERAL, 0) for form in site.forms)
-
-
 class _Guesser:
     def __init__(self, call: ir.LoopCall, integers: Integers) -> None:
-        self._call, self._integers = call, integers
+        self._integers = integers
         self._forms: dict[str, Form | None] = {}
         for statement in ir.walk(call.loop.body):  # in order, so that recursion stays shallow
             if isinstance(statement, ir.Let) and statement.var.type == ir.INT:
@@ -72,10 +68,9 @@ class _Guesser:
 
     def _is_near(self, form: Form, extent: int) -> bool:
         """Not if a scalar argument shifts it: each new value might be a new class of problem."""
-        names = [name for _, factor in form if factor for name in names_in(factor)]
         reach = min(extent, _MOST_OVERSHOOT)
         is_close = within(self._integers.span(form), (-reach, extent - 1 + reach))
-        return is_close and self._integers.ancestors(names).isdisjoint(self._call.scalars)
+        return is_close and not self._integers.depends_on_scalars(form)
 
     def _form(self, expr: ir.Expr) -> Form | None:
         integers = self._integers

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from autotune import ir
-from autotune.lower.rewrite import names_in, operands
+from autotune.lower.rewrite import names_in, operands, reachable
 
 Interval = tuple[int, int]  # both ends included
 
@@ -36,6 +36,7 @@ class Integers:
             var.name: axis for var, axis in zip(call.loop.indices, call.ranges, strict=True)
         }
         """Of the grid's variables, and of each serial loop that is the same in every iteration."""
+        self._scalars = call.scalars
         self._sources: dict[str, list[str]] = {}
         self._loaded: set[str] = set()
         steering: list[str] = []
@@ -83,17 +84,16 @@ class Integers:
             high = max(low, stop[1] - 1)
         self._intervals[loop.var.name] = (low, high)
 
-    def ancestors(self, names: list[str]) -> set[str]:
+    def ancestors(self, names: Iterable[str]) -> set[str]:
         """These names, and all that their values are computed from."""
-        found: set[str] = set()
-        while names:
-            if (name := names.pop()) not in found:
-                found.add(name)
-                names += self._sources.get(name, ())
-        return found
+        return reachable(names, self._sources)
+
+    def depends_on_scalars(self, form: Form) -> bool:
+        names = (name for _, factor in form if factor for name in names_in(factor))
+        return not self.ancestors(names).isdisjoint(self._scalars)
 
     def depends_on_data(self, expr: ir.Expr) -> bool:
-        return not self._loaded.isdisjoint(self.ancestors(list(names_in(expr))))
+        return not self._loaded.isdisjoint(self.ancestors(names_in(expr)))
 
     def is_invariant(self, expr: ir.Expr) -> bool:
         form = self.form(expr)

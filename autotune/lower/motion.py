@@ -34,7 +34,7 @@ class Motion:
     def _can_wait(self, site: Site) -> bool:
         assert not isinstance(site.statement, ir.Load)
         stored, value = site.array.type, site.statement.value.type
-        shares_type = stored == stored.computed or value.size == 4  # a half type takes either
+        shares_type = not stored.is_half or value.size == 4  # a half type takes either
         return shares_type and self._is_fixed(site) and site not in self._hazards.entangled
 
     def _late_stores(self, sites: list[Site]) -> dict[Site, None]:

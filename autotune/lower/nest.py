@@ -157,6 +157,10 @@ class Mend(NamedTuple):
         return self.test, self.guessed, *self.place.operands
 
 
+class RareFor(ir.For):
+    """Runs too seldom to be worth unrolling."""
+
+
 class Prefetch(NamedTuple):
     """Asks for the sector of an element. That must exist, since some prefetches can fault."""
 

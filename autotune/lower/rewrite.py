@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -56,6 +56,17 @@ def escapes(body: Body) -> set[str]:
     return exits - {each.label for each in inside if isinstance(each, ir.Block)}
 
 
+def reachable(names: Iterable[str], sources: Mapping[str, list[str]]) -> set[str]:
+    """These names, their sources, and so on."""
+    found: set[str] = set()
+    pending = list(names)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += sources.get(name, ())
+    return found
+
+
 def without_dead_code(body: Body) -> Body:
     """Drops the variables that no effect depends on. Loads stay: they may be out of bounds."""
     sources: dict[str, list[str]] = {}
@@ -66,11 +77,7 @@ def without_dead_code(body: Body) -> Body:
             sources.setdefault(statement.var.name, []).extend(used)
         else:
             pending += used
-    live: set[str] = set()
-    while pending:
-        if (name := pending.pop()) not in live:
-            live.add(name)
-            pending += sources.get(name, ())
+    live = reachable(pending, sources)
 
     def prune(body: Body) -> Body:
         return tuple(

@@ -9,10 +9,10 @@ from typing import Any
 
 from autotune import ir
 from autotune.lower.conditions import NO_FACTS, Conditions, Facts
-from autotune.lower.integers import Form, Integers, Interval, within
+from autotune.lower.integers import LITERAL, Form, Integers, Interval, within
 from autotune.lower.rewrite import Body, escapes
 
-_GUESSED_PASSES = 16  # of a loop whose length the host does not know
+GUESSED_PASSES = 16  # of a loop whose length the host does not know
 
 
 @dataclass(eq=False)
@@ -49,6 +49,11 @@ class Site:
     def is_affine(self) -> bool:
         return None not in self.forms
 
+    @property
+    def literals(self) -> tuple[int, ...]:
+        """The constant term of each affine subscript; zero for any other."""
+        return tuple((form or {}).get(LITERAL, 0) for form in self.forms)
+
 
 def find_sites(call: ir.LoopCall, integers: Integers, arguments: Sequence[Any]) -> list[Site]:
     """In program order. Raises IndexError for a subscript that is sure to be out of bounds."""
@@ -78,7 +83,7 @@ def find_sites(call: ir.LoopCall, integers: Integers, arguments: Sequence[Any]) 
                     runs_through = is_certain and count > 0 and not escapes(inner)
                     visit(inner, runs_through, count * (passes or 1), facts)
                 case ir.For(body=inner) | ir.Forever(body=inner):
-                    visit(inner, False, _GUESSED_PASSES * (passes or 1), facts)
+                    visit(inner, False, GUESSED_PASSES * (passes or 1), facts)
                 case ir.If(test=test, body=inner, orelse=orelse):
                     visit(inner, False, passes, facts | conditions.facts(test, True))
                     visit(orelse, False, passes, facts | conditions.facts(test, False))

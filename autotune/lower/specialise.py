@@ -256,7 +256,7 @@ class Specialised:
         stored = site.array.type
         old = ir.Var(f"old{self.sites.index(site)}", stored.computed)
         new: ir.Expr = ir.Op(op, (cast(old, value.type), value), value.type)
-        if stored.size != 2 or stored.kind != "f":  # a half type rounds once, in the store
+        if not stored.is_half:  # a half type rounds once, in the store
             new = cast(new, stored)
         yield self._read(site, old, place)
         yield self._write(site, new, place)
@@ -270,7 +270,7 @@ class Specialised:
         across: list[ir.Expr] = []
         for axis in self.addresses.computed_axes(site):
             true, likely = site.element.subscripts[axis], guess.element.subscripts[axis]
-            tests = along if fastest & self.integers.ancestors(list(names_in(true))) else across
+            tests = along if fastest & self.integers.ancestors(names_in(true)) else across
             tests.append(self._arithmetic.lower(compare("equal", true, likely)))
         return Guess(read, self._place(guess, ()), tuple(along), tuple(across))
 

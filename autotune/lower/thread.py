@@ -10,7 +10,7 @@ from autotune import ir
 from autotune.lower import staging
 from autotune.lower.exchange import Exchange, Share, find_exchange
 from autotune.lower.folding import Holds, walked_axes
-from autotune.lower.nest import Nest, Offset, Place, split
+from autotune.lower.nest import Nest, Offset, Place, RareFor, split
 from autotune.lower.prefetch import prefetch_row_ends
 from autotune.lower.rewrite import Body, all_of, compare, times, total, without_dead_code
 from autotune.lower.tiling import Tile, Tiling
@@ -105,7 +105,7 @@ class Thread:
         for var, count in zip((*shifts, copy), (*tiling.sizes, self.tile.repeat), strict=True):
             if count > 1:
                 start, stop, step = (ir.Const(number, index) for number in (0, count, 1))
-                body = (ir.For(var, start, stop, step, body),)
+                body = (RareFor(var, start, stop, step, body),)
         return body
 
     # All at once.

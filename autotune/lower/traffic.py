@@ -8,7 +8,7 @@ from collections import Counter
 
 from autotune import ir
 from autotune.lower.rewrite import nodes, operands
-from autotune.lower.sites import Site, executions
+from autotune.lower.sites import GUESSED_PASSES, Site, executions
 from autotune.lower.specialise import Specialised
 
 _FLOPS = {"add", "subtract", "multiply", "divide", "sqrt", "fma"}
@@ -57,7 +57,7 @@ def work(loop: Specialised) -> int:
         each for each in ir.walk(loop.call.loop.body) if isinstance(each, ir.For | ir.Forever)
     ]
     names = [each.var.name if isinstance(each, ir.For) else "" for each in serial]
-    passes = sum(len(loop.integers.ranges.get(name, range(16))) for name in names)
+    passes = sum(len(loop.integers.ranges.get(name, range(GUESSED_PASSES))) for name in names)
     points = math.prod(map(len, loop.call.ranges))
     return points * passes + sum(executions(site, loop.call) for site in loop.sites)
 
