@@ -25,6 +25,10 @@ _ARRAY_TYPES = (
     *(("torch", "Tensor"), ("torch.fx", "Proxy"), ("cupy", "ndarray")),
     *(("pyopencl.array", "Array"), ("jax", "Array")),
 )
+_FRAMEWORK_TYPES = (
+    *(("torch", "Tensor"), ("torch", "SymInt"), ("torch", "SymFloat"), ("torch", "SymBool")),
+    *(("jax", "Array"), ("jax.core", "Tracer")),
+)
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
 _LEGACY_STREAM = 1  # what the interchange protocols call CUDA's stream 0
 
@@ -89,6 +93,14 @@ def is_array(value: object) -> bool:
         or any(inspect.getattr_static(value, name, None) is not None for name in _PROTOCOLS)
         or any(hasattr(value, name) for name in _PROTOCOLS)
     )
+
+
+def framework_of(value: object) -> str | None:
+    """The one that may take a call with this array or traced number. See `interop`."""
+    for module, name in _FRAMEWORK_TYPES:
+        if is_instance(value, module, name):
+            return module.partition(".")[0]
+    return None
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

@@ -2,7 +2,7 @@
  * tensors. Anything else, and anything amiss, goes to autotune.runtime.arrays, which words the
  * errors. */
 #include "python/objects.h"
-#include "python/torch.h"
+#include "python/reading.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
@@ -184,14 +184,35 @@ static bool read_directly(PyObject *object, const at_view *sibling, at_argument 
     return !PyErr_Occurred() && read_scalar(object, &argument->scalar);
 }
 
+/* -1 on failure. */
+static int belongs_to_framework(PyObject *object) {
+    static PyObject *_Atomic kept;
+    PyObject *find = at_import_once(&kept, "autotune.runtime.arrays", "framework_of");
+    PyObject *framework = find ? PyObject_CallOneArg(find, object) : NULL;
+    int belongs = framework ? framework != Py_None : -1;
+    Py_XDECREF(framework);
+    return belongs;
+}
+
 bool at_read_argument(PyObject *object, PyObject *name, const at_view *sibling,
                       at_argument *argument, PyObject **keep) {
+    return at_read_or_defer(object, name, sibling, argument, keep, NULL);
+}
+
+bool at_read_or_defer(PyObject *object, PyObject *name, const at_view *sibling,
+                      at_argument *argument, PyObject **keep, bool *is_deferred) {
     static PyObject *_Atomic kept;
     if (read_directly(object, sibling, argument))
         return true;
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
         return false;
     PyErr_Clear();
+    int defers = is_deferred ? belongs_to_framework(object) : 0;
+    if (defers) {
+        argument->kind = AT_SCALAR;
+        *is_deferred = true;
+        return defers > 0;
+    }
     PyObject *describe = at_import_once(&kept, "autotune.runtime.arrays", "describe");
     *keep = describe ? PyObject_CallFunctionObjArgs(describe, object, name, NULL) : NULL;
     if (!*keep)

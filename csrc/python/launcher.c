@@ -210,6 +210,31 @@ static PyObject *ask_and_launch(launcher *self, at_reading *read) {
     return result;
 }
 
+static inline PyObject *launch_read(launcher *self, at_reading *read) {
+    return at_needs_asking(&read->tracked) ? ask_and_launch(self, read) : launch(self, read);
+}
+
+/* A framework may take the call, to record or to trace it. If it declines, the call goes on. */
+static PyObject *hand_over(launcher *self, at_reading *read) {
+    static PyObject *_Atomic kept;
+    PyObject *offer = at_import_once(&kept, "autotune.interop", "hand_over");
+    PyObject *leaves = offer ? at_tuple_of_objects(read->values, read->count) : NULL;
+    PyObject *form = read->form ? read->form->description : Py_None;
+    PyObject *result =
+        leaves ? PyObject_CallFunctionObjArgs(offer, self, form, leaves, NULL) : NULL;
+    Py_XDECREF(leaves);
+    if (result != Py_NotImplemented)
+        return result;
+    Py_DECREF(result);
+    return at_read_again(read, read->values) ? launch_read(self, read) : NULL;
+}
+
+static inline bool concerns_framework(const at_reading *read) {
+    const at_tracked *tracked = &read->tracked;
+    return read->has_deferred ||
+           (tracked->has_any && at_mask_any(tracked->tensors) && at_torch_is_observed());
+}
+
 static PyObject *bind_and_launch(launcher *self, PyObject *const args[], Py_ssize_t given,
                                  PyObject *keywords) {
     if (!at_guards_hold(self->guards)) /* the function has other code or defaults now */
@@ -223,7 +248,7 @@ static PyObject *bind_and_launch(launcher *self, PyObject *const args[], Py_ssiz
     PyObject *result = NULL;
     at_forms *forms = self->takes_structures ? &self->forms : NULL;
     if (at_read_call(&read, (PyObject *)self, forms, self->names, bound))
-        result = at_needs_asking(&read.tracked) ? ask_and_launch(self, &read) : launch(self, &read);
+        result = concerns_framework(&read) ? hand_over(self, &read) : launch_read(self, &read);
     at_reading_release(&read);
     return result;
 }

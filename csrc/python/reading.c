@@ -18,6 +18,7 @@ void at_reading_release(at_reading *read) {
 static inline int start(at_reading *read, PyObject *const values[]) {
     read->values = values;
     read->tracked = (at_tracked){0};
+    read->has_deferred = false;
     return read->count = (int)PyTuple_GET_SIZE(read->names);
 }
 
@@ -26,8 +27,9 @@ static inline bool read_value(at_reading *read, PyObject *const values[], int at
     PyObject *kept = NULL;
     bool follows =
         at > 0 && argument[-1].kind == AT_ARRAY && Py_IS_TYPE(values[at], Py_TYPE(values[at - 1]));
-    bool done = at_read_argument(values[at], PyTuple_GET_ITEM(read->names, at),
-                                 follows ? &argument[-1].view : NULL, argument, &kept);
+    bool done = at_read_or_defer(values[at], PyTuple_GET_ITEM(read->names, at),
+                                 follows ? &argument[-1].view : NULL, argument, &kept,
+                                 read->may_defer ? &read->has_deferred : NULL);
     if (kept)
         read->kept[read->kept_count++] = kept;
     if (kept || at_is_tensor(values[at]))
@@ -131,6 +133,7 @@ bool at_read_call(at_reading *read, PyObject *kernel, at_forms *forms, PyObject 
                   PyObject *const arguments[]) {
     read->form = NULL;
     read->kept_count = 0;
+    read->may_defer = true;
     if (forms && forms->has_any) {
         if (read_known(read, forms, arguments))
             return true;
@@ -150,6 +153,7 @@ bool at_read_call(at_reading *read, PyObject *kernel, at_forms *forms, PyObject 
 
 bool at_read_again(at_reading *read, PyObject *const values[]) {
     forget_values(read);
+    read->may_defer = false;
     return read->form ? read_leaves(read, values) || report_change()
                       : read_values(read, values, false);
 }

@@ -13,7 +13,7 @@ ROOT = Path(autotune.__file__).parent
 LAYERS = [
     *("errors", "_core", "functions", "language", "philox", "ir", "frontend", "report", "cache"),
     *("runtime", "analysis", "transform", "schedule", "passes", "targets", "tuning", "kernels"),
-    *("inspection", "", "cli", "__main__"),
+    *("interop", "inspection", "", "cli", "__main__"),
 ]
 _COMPILER = {"ir", "frontend", "analysis", "transform", "schedule", "passes"}
 # And not even these. The tuner reaches the compiler only through a `Problem` and a `Builder`.

@@ -48,7 +48,7 @@ class _Walk:
     def part(self, value: Any, key: str, path: str) -> Part:
         self._count_part(path)
         is_numpys = isinstance(value, np.number | np.bool_) and value.dtype.name in arrays.DTYPES
-        if is_numpys or isinstance(value, int | float | complex):
+        if is_numpys or isinstance(value, int | float | complex) or arrays.framework_of(value):
             return self._leaf(value, key, path)
         if isinstance(value, View) or arrays.is_array(value):
             return self._array(value, key, path)
