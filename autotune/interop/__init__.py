@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from autotune.frontend.forms import Form
     from autotune.kernels.base import Kernel
 
-_PACKAGES = {"torch": "autotune.interop.pytorch"}
+_PACKAGES = {
+    "numpy": "autotune.interop.misaligned",
+    "torch": "autotune.interop.pytorch",
+}
 
 
 def hand_over(kernel: Kernel, form: Form | None, leaves: tuple[Any, ...]) -> Any:

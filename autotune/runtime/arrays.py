@@ -100,7 +100,11 @@ def framework_of(value: object) -> str | None:
     for module, name in _FRAMEWORK_TYPES:
         if is_instance(value, module, name):
             return module.partition(".")[0]
-    return None
+    return "numpy" if is_misaligned(value) else None
+
+
+def is_misaligned(value: object) -> bool:
+    return isinstance(value, np.ndarray) and not value.flags.aligned and not value.dtype.fields
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

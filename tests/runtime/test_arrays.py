@@ -149,11 +149,26 @@ def test_an_interface_whose_data_is_a_buffer():
     assert_array_equal(out, [2, 4, 6])
 
 
+def test_a_misaligned_array_can_only_be_read(device):
+    @at.kernel
+    def clear_and_sum(octets, x):
+        octets[:] = 0
+        return x.sum()
+
+    octets, out = np.zeros(33, "u1"), np.zeros(4)
+    for x in (octets[1:].view("f8"), np.zeros(4, "f8,u1")["f0"]):
+        x[:] = range(4)
+        scale(x, out)
+        assert_array_equal(out, 2 * x)
+        with pytest.raises(ValueError, match=r"(?s)read-only.*misaligned"):
+            scale(out, x)
+    with pytest.raises(ValueError, match=r"(?s)'octets'.*read-only.*overlaps"):
+        clear_and_sum(octets, octets[1:].view("f8"))
+
+
 REFUSED = {
     "masked": (np.ma.array(np.ones(4), mask=[0, 1, 0, 0]), TypeError, "mask"),
     "swapped": (np.ones(4, ">f8"), ValueError, "byte"),
-    "misaligned": (np.zeros(33, "u1")[1:].view("f8"), ValueError, "misaligned"),
-    "packed field": (np.zeros(4, "f8,u1")["f0"], ValueError, "misaligned"),
     "object": (np.ones(4, object), TypeError, "object"),
     "long double": (np.ones(4, np.longdouble), TypeError, "float128"),
     "time": (np.ones(4, "m8[s]"), TypeError, "timedelta"),

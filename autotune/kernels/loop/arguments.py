@@ -98,6 +98,8 @@ class _Walk:
             members = ((_field(value, name, path), name, f"{path}.{name}") for name in names)
         else:
             advice = _ADVICE.get(of, "for several, pass a tuple, a dict or a dataclass")
+            if hasattr(of, "__dask_graph__"):  # xarray's types have it too
+                advice = "pass the kernel to dask.array.map_blocks or xarray.apply_ufunc"
             raise TypeError(
                 f"argument '{path}': expected an array or a number, got {of.__name__}; {advice}"
             )
