@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
 from autotune import ir
 from autotune._core import View
+from autotune.errors import CompileError
 from autotune.frontend import ArrayInfo
 from autotune.frontend.arrays.memory import dense_strides
 from autotune.interop.invocation import Invocation
 from autotune.ir import symbolic
+from autotune.kernels.base import Session
 from autotune.kernels.loop.kernel import LoopKernel
+from autotune.kernels.loop.problem import LoopProblem
 from autotune.runtime.options import resolve
 from autotune.runtime.steps import positions
 from autotune.transform.temporaries import roots_in
+from autotune.tuning.problem import UnfitError
 
-_APART = 1 << 48  # between the addresses that stand in for a raw kernel's arrays
+_APART = 1 << 48  # between the addresses that stand in for arrays
+_MOST_CONFIGS = 16  # of a raw kernel, in search of one that compiles
 
 
 class ArrayType(NamedTuple):
@@ -27,7 +33,7 @@ class ArrayType(NamedTuple):
     strides: tuple[Any, ...] | None = None
     """In elements; None for C order."""
     place: tuple[str, int] = ("cpu", 0)
-    """Of an argument. Only a raw kernel looks at it."""
+    """Of an argument. Only planning looks at it, and so a raw kernel does."""
 
 
 class NumberType(NamedTuple):
@@ -48,6 +54,8 @@ class Effects(NamedTuple):
     """As the front end gave it. A raw kernel has none."""
     guards: tuple[Any, ...] = ()
     """On the captured values that it follows from."""
+    deciding: Set[int] = frozenset()
+    """The leaves whose very values it follows from."""
 
 
 def evaluate(call: Invocation, *, is_generic: bool = False) -> Effects:
@@ -67,7 +75,15 @@ def evaluate(call: Invocation, *, is_generic: bool = False) -> Effects:
             return tuple(map(described, result))  # type: ignore[arg-type]
         return None if result is None else NumberType(result.type.name, result.type.weak, result)
 
-    return Effects(_written(program), described(program.result), program, guards)
+    deciding = program.assumptions.deciding
+    return Effects(_written(program), described(program.result), program, guards, deciding)
+
+
+def may_fault(call: Invocation) -> bool:
+    """Whether a launch checks a subscript or an assertion. The call is planned, to find out."""
+    if not isinstance(call.kernel, LoopKernel):
+        return False
+    return any(isinstance(x, LoopProblem) and x.flat.faults for x in _planned(call).call.problems)
 
 
 def flattened(result: Any) -> Iterator[Any]:
@@ -117,13 +133,26 @@ def _written(program: ir.Program) -> tuple[int, ...]:
 
 
 def _of_raw_kernel(call: Invocation) -> Effects:
-    """Its first configuration is compiled, since only the compiler knows what is const."""
-    options = resolve(call.kernel._settings)._replace(tune=False)
-    session = call.kernel._open_leaves(None, _stand_ins(call.leaves), options)
+    """A configuration is compiled, since only the compiler knows what is const."""
+    session = _planned(call)
     (problem,) = session.call.problems
-    config = problem.complete(options.config or {})
-    step = problem.step(config, session.builder.build(problem.source(config)))
-    return Effects(tuple(sorted(positions(step.writes))), None, None, tuple(session.call.guards))
+    errors: list[Exception] = []
+    for config in itertools.chain([session.tuner.guess(problem).config], problem.space):
+        try:
+            step = problem.step(config, session.builder.build(problem.source(config)))
+        except (CompileError, UnfitError) as error:  # a search would go on, too
+            errors.append(error)
+            if len(errors) == _MOST_CONFIGS:
+                break
+        else:
+            writes, guards = tuple(sorted(positions(step.writes))), tuple(session.call.guards)
+            return Effects(writes, None, None, guards, session.call.deciding)
+    raise errors[0]
+
+
+def _planned(call: Invocation) -> Session:
+    options = resolve(call.kernel._settings)._replace(tune=False)
+    return call.kernel._open_leaves(call.form, _stand_ins(call.leaves), options)
 
 
 def _stand_ins(leaves: Sequence[Any]) -> tuple[Any, ...]:

@@ -15,6 +15,11 @@ class Invocation(NamedTuple):
     form: Form | None
     leaves: tuple[Any, ...]
 
+    @classmethod
+    def of(cls, kernel: Kernel, arguments: tuple[Any, ...]) -> Invocation:
+        """With a value for each parameter."""
+        return cls(kernel, *kernel._take_apart(arguments))
+
     @property
     def paths(self) -> tuple[str, ...]:
         """Of the leaves, for messages."""
@@ -26,7 +31,7 @@ class Invocation(NamedTuple):
         if self.form is None:
             return self.leaves
         leaves = iter(self.leaves)
-        return tuple(_rebuilt(part, leaves) for part in self.form.parts)
+        return tuple(rebuilt(part, leaves) for part in self.form.parts)
 
     def with_leaves(self, leaves: Iterable[Any]) -> Invocation:
         return Invocation(self.kernel, self.form, tuple(leaves))
@@ -44,14 +49,14 @@ def call(kernel: Kernel, arguments: tuple[Any, ...]) -> Any:
     return _core.Launcher.__call__(kernel, *arguments[:count], **keywords)
 
 
-def _rebuilt(part: Part, leaves: Iterator[Any]) -> Any:
+def rebuilt(part: Part, leaves: Iterator[Any]) -> Any:
     """No constructor runs, since it might check or convert what it is given."""
     if part.kind is Kind.LEAF:
         return next(leaves)
     if part.kind is Kind.CONSTANT:
         return part.of
     readable = [each for each in part.members if each.kind is not Kind.UNREADABLE]
-    members = [_rebuilt(each, leaves) for each in readable]
+    members = [rebuilt(each, leaves) for each in readable]
     if part.kind is Kind.RECORDS:  # each field's leaf is the whole array
         return members[0]
     if part.kind is Kind.TUPLE:

@@ -11,7 +11,7 @@ from autotune import _core
 from autotune.functions import Guard
 from autotune.kernels import pickling
 from autotune.kernels.call import Call
-from autotune.runtime.dynamo import untraced
+from autotune.runtime.dynamo import folded, is_tracing, untraced
 from autotune.runtime.options import Options, Settings, check, fingerprint, portable, resolve
 
 if TYPE_CHECKING:
@@ -100,10 +100,21 @@ class Kernel(_core.Launcher):
         self._description, self._settings = description, settings
         self._parent: Kernel | None = None  # the one that with_options made it from
         self._successor: Kernel | None = None
+        self._signatures: dict[object, Any] = {}  # what `interop` knows of its calls
         self._family = _Family()
         self._family.members[id(self)] = self
 
-    @untraced
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """For `torch.compile` to trace. A plain call goes straight to the core, and not by here."""
+        if is_tracing():
+            from autotune.interop.pytorch.dynamo import call
+
+            return call(self, args, kwargs)
+        return _core.Launcher.__call__(self, *args, **kwargs)
+
+    __call__.is_only_traced = True  # type: ignore[attr-defined]
+
+    @folded
     def with_options(self, **options: Any) -> Self:
         """This kernel with other options, which beat the decorator's."""
         settings = self._settings | check(options)

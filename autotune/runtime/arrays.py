@@ -6,7 +6,7 @@ import contextlib
 import enum
 import inspect
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,20 @@ _LEGACY_STREAM = 1  # what the interchange protocols call CUDA's stream 0
 
 def describe(value: Any, name: str) -> View | bytes | int | float | complex:
     """A View for an array, a plain number for a number, and bytes that stand for a constant."""
-    try:
+    with _about(name):
         return _describe(value)
+
+
+def check_traced(tensor: Any, name: str) -> None:
+    """Refuses all that `describe` would, but for a tensor that has no memory."""
+    with _about(name):
+        _torch_dtype(tensor)
+
+
+@contextlib.contextmanager
+def _about(name: str) -> Iterator[None]:
+    try:
+        yield
     except (TypeError, ValueError, OverflowError, BufferError) as error:
         kinds = (TypeError, OverflowError)
         kind = next((kind for kind in kinds if isinstance(error, kind)), ValueError)
@@ -259,12 +271,16 @@ def _from_cupy(array: Any) -> View:
     return _from_interface(interface, ("cuda", index), array, stream=stream, dtype=array.dtype)
 
 
-def _from_torch(tensor: Any) -> View:
+def _torch_dtype(tensor: Any) -> str:
     pytorch.check(tensor)
     dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype not in DTYPES:
         raise TypeError(f"expected one of the dtypes {', '.join(DTYPES)}, got {dtype}")
-    address = pytorch.address(tensor)
+    return dtype
+
+
+def _from_torch(tensor: Any) -> View:
+    dtype, address = _torch_dtype(tensor), pytorch.address(tensor)
     pytorch.introduce(tensor)
     cuda = sys.modules["torch"].cuda
     stream = cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None

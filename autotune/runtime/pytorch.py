@@ -10,7 +10,7 @@ from typing import Any
 
 from autotune import _core
 
-_WRAP_IT = "wrap the call in torch.library.custom_op, and give that a fake implementation"
+_WRAP_IT = "wrap the call in torch.library.custom_op"
 
 
 def check(tensor: Any) -> None:
@@ -22,11 +22,6 @@ def check(tensor: Any) -> None:
         raise ValueError(
             "the tensor is on an AMD GPU, which PyTorch for ROCm calls 'cuda'; kernels reach "
             "such a GPU only through OpenCL, so pass a CPU tensor or a PyOpenCL array"
-        )
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError(
-            "the tensor requires grad, which a kernel cannot record; "
-            "call it under torch.no_grad(), or pass .detach()"
         )
     if tensor.is_conj() or tensor.is_neg():
         bit, cure = ("conjugate", "conj") if tensor.is_conj() else ("negative", "neg")
@@ -77,8 +72,24 @@ def _observer_keys() -> tuple[int, ...]:
     return tuple(int(parse(name)) for name in ("Python", "PreDispatch", "Tracer"))
 
 
+def is_observed() -> bool:
+    """Whether a tracer of operators, or another dispatch mode, is at work in this thread."""
+    torch = sys.modules["torch"]
+    count = torch._C._len_torch_dispatch_stack()
+    return bool(count or torch._ops._len_torch_dispatch_stack_pre_dispatch())
+
+
+def check_unrecorded(tensor: Any, argument: str) -> None:
+    """For a launch that `interop.pytorch` has not taken."""
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise ValueError(
+            f"argument '{argument}': the tensor requires grad, but a call is recorded only if all "
+            "its arrays are tensors, and not under torch.jit.trace; or pass .detach()"
+        )
+
+
 def check_observers(kernel: str, argument: str) -> None:
-    """A kernel is no operator of PyTorch's, so what observes the operators misses it.
+    """Likewise. It is no operator of PyTorch's, so what observes the operators misses it.
 
     That is an error where a trace is sure to lack the kernel, and else a warning.
     """
@@ -94,12 +105,16 @@ def check_observers(kernel: str, argument: str) -> None:
     if tracer := next((name for name, is_tracer in observers.items() if is_tracer), None):
         raise ValueError(
             f"argument '{argument}': PyTorch is tracing ({tracer}), and the trace would lack "
-            f"the kernel {kernel}; {_WRAP_IT}"
+            f"the kernel {kernel}; {_advice(tracer)}"
         )
     for name in observers:
         warnings.warn(
             f"{name} does not see the kernel {kernel}, so a trace or a count that it makes "
-            f"may lack the kernel; to show it, {_WRAP_IT}",
+            f"may lack the kernel; to show it, {_advice(name)}",
             RuntimeWarning,
             stacklevel=3,
         )
+
+
+def _advice(observer: str) -> str:
+    return _WRAP_IT if observer == "torch.jit.trace" else "pass tensors for all its arrays"

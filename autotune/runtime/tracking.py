@@ -11,10 +11,12 @@ from autotune.runtime import arrays, devices, pytorch
 
 def before_launch(kernel: Any, names: tuple[str, ...], values: tuple[Any, ...]) -> tuple[Any, ...]:
     """Raises if the launch must not happen. Gives the values to launch with."""
-    for name, value in zip(names, values, strict=True):
-        if arrays.is_instance(value, "torch", "Tensor"):
-            pytorch.check_observers(kernel.__name__, name)
-            break
+    named = zip(names, values, strict=True)
+    tensors = {name: x for name, x in named if arrays.is_instance(x, "torch", "Tensor")}
+    for name, tensor in tensors.items():
+        pytorch.check_unrecorded(tensor, name)
+    if tensors:
+        pytorch.check_observers(kernel.__name__, next(iter(tensors)))
     return place_managed(names, values)
 
 

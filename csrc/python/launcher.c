@@ -264,13 +264,24 @@ static PyObject *call(PyObject *object, PyObject *const args[], size_t flags, Py
                             bind_and_launch(self, args, PyVectorcall_NARGS(flags), keywords));
 }
 
+/* Dynamo can trace only a __call__ that is written in Python. A subclass whose __call__ is there
+ * for that alone is still called in C. */
+static bool keep_calls_in_c(PyTypeObject *type) {
+    PyObject *method = PyObject_GetAttrString((PyObject *)type, "__call__");
+    if (!method)
+        return false;
+    if (PyObject_HasAttrString(method, "is_only_traced"))
+        type->tp_call = PyVectorcall_Call;
+    Py_DECREF(method);
+    if (type->tp_call == PyVectorcall_Call) /* else its arguments are packed */
+        type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+    return true;
+}
+
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     (void)args, (void)keywords;
-#if PY_VERSION_HEX <                                                                               \
-    0x030C0000 /* where a subclass does not inherit this, and packs its arguments */
-    if (type->tp_call == PyVectorcall_Call)
-        type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
-#endif
+    if (!keep_calls_in_c(type))
+        return NULL;
     launcher *self = (launcher *)type->tp_alloc(type, 0);
     if (self) {
         self->call = call;

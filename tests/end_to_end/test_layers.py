@@ -24,6 +24,8 @@ UNKNOWN = {
     ),
     "targets": {"frontend"},
 }
+# Dynamo traces a kernel's own methods, and follows nothing but an import statement out of them.
+UPWARD = {"kernels/base.py": {"interop"}}
 
 
 def imported(source):
@@ -67,7 +69,8 @@ def test_every_file_has_a_layer():
 def test_a_layer_knows_only_those_below_it(layer):
     known = set(LAYERS[: LAYERS.index(layer) + 1]) - UNKNOWN.get(layer, set())
     strays = {path: set(imported(path.read_text())) - known for path in files_of(layer)}
-    assert {str(path.relative_to(ROOT)): names for path, names in strays.items() if names} == {}
+    found = {str(path.relative_to(ROOT)): names for path, names in strays.items() if names}
+    assert found == {path: x for path, x in UPWARD.items() if path.startswith(f"{layer}/")}
 
 
 def test_few_files_lie_directly_in_the_package():

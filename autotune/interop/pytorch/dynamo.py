@@ -1,0 +1,176 @@
+"""A call as Dynamo, the tracer of `torch.compile`, sees it.
+
+Dynamo reads `call` and `_outline`, and so guards on the kernel and on the arguments' structure. The
+call becomes one node, `_kernel`, which makes a plain call on whatever tensors it is given: fake
+ones, while the later tracers find its operators.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import os
+import types
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._subclasses.fake_tensor import FakeTensor
+
+from autotune import _core
+from autotune.frontend.forms import Kind, Part
+from autotune.functions import Guard, Read
+from autotune.interop.invocation import Invocation, rebuilt
+from autotune.interop.pytorch import take, watches
+from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, dtype_name
+from autotune.kernels.base import Kernel
+from autotune.runtime.dynamo import object_at
+from autotune.runtime.pytorch import is_observed
+
+_PROCESS = os.urandom(8).hex()  # a site means nothing to another process, or to a cache on disk
+_TENSOR, _NUMBER, _NUMPY = "tensor", "number", "numpy"
+
+
+class _Site(NamedTuple):
+    """A kernel, and the structure of its arguments."""
+
+    kernel: Kernel
+    arguments: Part
+    """A tuple of the positional ones, and a dict of the others."""
+    watch: watches.Watch
+
+
+class _Sites:
+    """By attribute, which Dynamo reads when it gets there. A dict it would read just once."""
+
+
+_sites = _Sites()
+_names: dict[object, str] = {}
+
+
+# What Dynamo reads.
+
+
+def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    leaves: list[Any] = []
+    kinds: list[str] = []
+    outline = _outline((args, kwargs), leaves, kinds)
+    if _TENSOR not in kinds or "other" in kinds:
+        _end_graph(
+            "it takes only tensors and numbers, and structures of them, at least one a tensor"
+        )
+        return _core.Launcher.__call__(kernel, *args, **kwargs)
+    name = _site(id(kernel), outline)
+    result = _kernel(name, *leaves)
+    getattr(_sites, name).watch.state + ""  # noqa: B018 - using it makes a guard
+    if _reads_a_pending_store(name):
+        _end_graph("it captures a value that the compiled function has changed")
+    return result
+
+
+def _end_graph(reason: str) -> None:
+    """The call then runs between two graphs, or `fullgraph=True` raises."""
+    torch._dynamo.graph_break(msg="an autotune kernel cannot be a part of the graph: " + reason)
+
+
+def _outline(value: Any, leaves: list[Any], kinds: list[str]) -> tuple[Any, ...]:
+    """Its kind, its type or constant, and its members by key."""
+    if value is None or isinstance(value, str | enum.Enum):
+        return "constant", value, ()
+    if isinstance(value, types.FunctionType | Kernel):
+        return "object", id(value), ()
+    members: Any
+    if isinstance(value, tuple):
+        kind, members = "TUPLE", [("", each) for each in value]
+    elif type(value) is dict:
+        kind, members = "DICT", value.items()
+    elif dataclasses.is_dataclass(type(value)):
+        names = [each.name for each in dataclasses.fields(type(value))]
+        kind, members = "DATACLASS", [(name, getattr(value, name)) for name in names]
+        members += [(name, None) for name in getattr(value, "__dict__", ()) if name not in names]
+    else:
+        return _outline_of_leaf(value, leaves, kinds)
+    return kind, type(value), tuple([(key, _outline(x, leaves, kinds)) for key, x in members])
+
+
+def _outline_of_leaf(value: Any, leaves: list[Any], kinds: list[str]) -> tuple[Any, ...]:
+    if isinstance(value, torch.Tensor):
+        kind = _TENSOR
+    elif isinstance(value, int | float | complex):
+        kind = _NUMBER
+    elif isinstance(value, np.ndarray) and value.ndim == 0:  # as Dynamo has NumPy's scalars
+        kind, value = _NUMPY, torch.as_tensor(value)
+    elif callable(value):
+        return "constant", value, ()
+    else:
+        kind = "other"
+    leaves.append(value)
+    kinds.append(kind)
+    return "LEAF", kind, ()
+
+
+# What it runs.
+
+
+@torch.compiler.assume_constant_result
+def _site(kernel_id: int, outline: tuple[Any, ...]) -> str:
+    def part(key: str, kind: str, of: Any, members: tuple[Any, ...]) -> Part:
+        if kind in ("constant", "object"):
+            return Part(Kind.CONSTANT, object_at(of) if kind == "object" else of, key, "")
+        return Part(Kind[kind], of, key, "", tuple(part(x, *inner) for x, inner in members))
+
+    kernel, arguments = object_at(kernel_id), part("", *outline)
+    key = kernel, arguments, tuple(type(each.of) for each in arguments.walk())
+    name = _names.setdefault(key, f"site_{_PROCESS}_{len(_names)}")
+    vars(_sites).setdefault(name, _Site(kernel, arguments, watches.of(kernel)))
+    return name
+
+
+@torch.compiler.allow_in_graph
+def _kernel(name: str, *leaves: Any) -> Any:
+    kernel, arguments, _ = getattr(_sites, name)
+    is_traced = is_observed()
+    kinds = (each.of for each in arguments.walk() if each.kind is Kind.LEAF)
+    pairs = zip(kinds, leaves, strict=True)
+    values = (_scalar(x, is_traced) if kind == _NUMPY else x for kind, x in pairs)
+    args, kwargs = rebuilt(arguments, values)
+    if not is_traced:
+        return _core.Launcher.__call__(kernel, *args, **kwargs)
+    try:
+        made = Invocation.of(kernel, kernel._bind(*args, **kwargs))
+        result = take(made.with_leaves(map(_pinned, made.leaves)))
+        return kernel(*args, **kwargs) if result is NotImplemented else result
+    except Exception as error:
+        if not any(isinstance(each, FakeTensor) for each in leaves):
+            raise
+        # At this Dynamo ends the graph, and the plain call then raises what it always does.
+        raise NotImplementedError(f"{type(error).__name__}: {error}") from error
+
+
+def _scalar(tensor: torch.Tensor, is_traced: bool) -> Any:
+    kind = np.dtype(dtype_name(tensor.dtype)).type
+    return Boxed(tensor, kind) if is_traced else kind(tensor.item())
+
+
+def _pinned(leaf: Any, *, is_inside: bool = False) -> Any:
+    """A tuple that a raw kernel takes is a constant."""
+    if isinstance(leaf, tuple):
+        return tuple.__new__(type(leaf), [_pinned(each, is_inside=True) for each in leaf])
+    return SYMBOLS[type(leaf)](leaf) if is_inside and type(leaf) in SYMBOLS else leaf
+
+
+@torch.compiler.assume_constant_result
+def _reads_a_pending_store(name: str) -> bool:
+    """Dynamo puts off a function's stores to Python objects until its graph has run."""
+    effects = InstructionTranslator.current_tx().output.side_effects
+    stored = {key for stores in effects.store_attr_mutations.values() for key in stores}
+
+    def is_pending(guard: Guard) -> bool:
+        holder, key = guard.key[:2] if guard.holder is getattr else guard[1:3]
+        if isinstance(key, str) and key in stored:
+            return True
+        is_whole = guard.read is not Read.ATTRIBUTE and guard.holder is not getattr
+        return is_whole and holder in effects and effects.is_modified(effects[holder])
+
+    return any(map(is_pending, getattr(_sites, name).watch.guards))

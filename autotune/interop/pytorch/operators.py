@@ -1,0 +1,218 @@
+"""Calls as PyTorch's operators, for its tracers and its compiler.
+
+An operator is one kernel with one signature. Its name has a digest of that, since the compiler's
+caches on disk know an operator only by its name. Which kernel has the name is settled anew in each
+process, so no cached graph can run another.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from autotune import _core, ir
+from autotune.cache.keys import digest
+from autotune.interop import abstract
+from autotune.interop.abstract import ArrayType, NumberType, flattened, unflattened
+from autotune.interop.invocation import Invocation
+from autotune.interop.pytorch import watches
+from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, sharing_memory, type_of
+from autotune.interop.pytorch.signatures import Signature, signature_of
+from autotune.runtime.pytorch import is_observed
+
+_MOST_SIZES = 256  # that an operator remembers to have checked
+# Lists, since an operator may have only 64 parameters.
+_SCHEMA = {
+    "written": "Tensor(a!)[]",
+    "read": "Tensor[]",
+    "boxed": "Tensor[]",
+    "integers": "SymInt[]",
+    "reals": "float[]",
+}
+
+_library = torch.library.Library("autotune", "DEF")  # for good: a graph may run at any time
+_serials: dict[str, itertools.count[int]] = defaultdict(itertools.count)
+
+
+class _Slot(NamedTuple):
+    """How a leaf reaches an operator."""
+
+    group: str
+    """One of the schema's lists, or "constant"."""
+    of: Any = None
+    """The type of a number, or the constant."""
+
+
+def run(call: Invocation) -> Any:
+    """As an operator, if anything is there to see one."""
+    if not is_observed():
+        return call.run()
+    signature = signature_of(call)
+    watches.of(call.kernel).add(signature.effects.guards)
+    # The compiler may give a written tensor new memory, and those that share it must follow.
+    written = sharing_memory(call.leaves, signature.effects.writes)
+    slots = [_Slot("written") if at in written else _slot(x) for at, x in enumerate(call.leaves)]
+    if (key := repr(slots)) not in signature.operators:
+        signature.operators[key] = Operator(signature, slots)
+    return signature.operators[key](call.leaves)
+
+
+def _slot(leaf: Any) -> _Slot:
+    if isinstance(leaf, torch.Tensor):
+        return _Slot("read")
+    if isinstance(leaf, Boxed):
+        return _Slot("boxed", leaf.kind)
+    if isinstance(leaf, torch.SymInt) or (isinstance(leaf, int | np.integer) and leaf < 2**63):
+        return _Slot("integers", SYMBOLS.get(type(leaf), type(leaf)))
+    if isinstance(leaf, float | np.floating):
+        return _Slot("reals", type(leaf))
+    return _Slot("constant", leaf)
+
+
+_PASSED: dict[str, Callable[[Any], Any]] = {
+    "boxed": lambda leaf: leaf.tensor,
+    "integers": lambda leaf: leaf if isinstance(leaf, torch.SymInt) else int(leaf),
+    "reals": float,
+}
+
+
+class Operator:
+    def __init__(self, signature: Signature, slots: Sequence[_Slot]) -> None:
+        self._signature, self._slots = signature, slots
+        self._example, self._outputs = signature.example, signature.outputs
+        places = {name: [at for at, x in enumerate(slots) if x.group == name] for name in _SCHEMA}
+        self._groups = {name: each for name, each in places.items() if each}
+        self._checked: dict[object, tuple[tuple[Any, ...], list[ArrayType]]] = {}
+        self._overload = self._define()
+
+    def _define(self) -> Any:
+        parameters = ", ".join(f"{_SCHEMA[name]} {name}" for name in self._groups)
+        schema = f"({parameters}) -> ({', '.join(['Tensor'] * len(self._outputs))})"
+        tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
+        tags += [] if self._can_be_captured() else [torch.Tag.cudagraph_unsafe]
+        kinds = [type(each).__name__ for each in self._outputs]
+        facts = digest(schema, self._groups, kinds, repr(tags), self._signature.generic.text)
+        label = re.sub("^[^A-Za-z]+|[^A-Za-z0-9]+", "_", self._example.kernel.__name__).strip("_")
+        stem = f"{label or 'kernel'}_{facts[:16]}"
+        name = f"{stem}_{next(_serials[stem])}"
+        _library.define(name + schema, tags=tags)
+        _library.impl(name, self._launch, "CompositeExplicitAutograd")
+        _library.impl(name, self._record, "Autograd")
+        torch.library.register_fake(f"autotune::{name}", self._fake, lib=_library)
+        overload = getattr(torch.ops.autotune, name).default
+        if not (self._outputs or "written" in self._groups):  # it is there to print, or to assert
+            torch.fx.node.has_side_effect(overload)
+        return overload
+
+    def _can_be_captured(self) -> bool:
+        """In a CUDA graph. A replay runs nothing on the host, and so would report no fault."""
+        platforms = {self._example.leaves[at].place[0] for at in self._signature.tensors}
+        if platforms != {"cuda"} or "boxed" in self._groups:
+            return False
+        program = self._signature.effects.program
+        waits = program is not None and bool(ir.find(program.body, ir.Fetch))
+        has_numbers = any(isinstance(each, NumberType) for each in self._outputs)
+        return not (waits or has_numbers or abstract.may_fault(self._example))
+
+    # Between a call's values and the operator's.
+
+    def __call__(self, leaves: Sequence[Any]) -> Any:
+        lists = (
+            [_PASSED[name](leaves[at]) if name in _PASSED else leaves[at] for at in places]
+            for name, places in self._groups.items()
+        )
+        outputs = zip(self._outputs, flattened(self._overload(*lists)), strict=True)
+        values = (x.item() if isinstance(kind, NumberType) else x for kind, x in outputs)
+        return unflattened(self._signature.effects.result, values)
+
+    def _leaves(self, lists: Sequence[Sequence[Any]], *, unboxes: bool = False) -> list[Any]:
+        leaves = [slot.of for slot in self._slots]
+        for (name, places), values in zip(self._groups.items(), lists, strict=True):
+            for at, value in zip(places, values, strict=True):
+                if name == "boxed":
+                    value = leaves[at](value.item()) if unboxes else Boxed(value, leaves[at])
+                elif type(value) in (int, float):
+                    value = leaves[at](value)
+                leaves[at] = value
+        return leaves
+
+    def _tensors(self, result: Any) -> list[torch.Tensor]:
+        return [
+            torch.tensor(x, dtype=getattr(torch, kind.dtype), device="cpu")
+            if isinstance(kind, NumberType)
+            else x
+            for kind, x in zip(self._outputs, flattened(result), strict=True)
+        ]
+
+    # Its implementations.
+
+    def _fake(self, *lists: Sequence[Any]) -> Any:
+        leaves, signature = self._leaves(lists), self._signature
+        signature.guard(leaves)
+        device = leaves[signature.tensors[0]].device
+        return _packed(
+            [
+                torch.empty_strided(
+                    x.shape,
+                    x.strides or (),
+                    dtype=getattr(torch, x.dtype),
+                    device="cpu" if isinstance(kind, NumberType) else device,
+                )
+                for kind, x in zip(self._outputs, signature.results_for(leaves), strict=True)
+            ]
+        )
+
+    def _record(self, *lists: Sequence[Any]) -> Any:
+        """A graph that was traced without gradients may be given tensors that require them."""
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*lists):
+            leaves = self._leaves(lists, unboxes=True)
+            return _packed(self._tensors(self._example.with_leaves(leaves).run()))
+        with torch._C._AutoDispatchBelowAutograd():
+            return self._overload(*lists)
+
+    def _launch(self, *lists: Sequence[Any]) -> Any:
+        leaves = self._leaves(lists, unboxes=True)
+        known = self._checked.get(key := self._signature.key(leaves))
+        if known is None or not _core.guards_hold(known[0]):
+            if len(self._checked) >= _MOST_SIZES:
+                self._checked.clear()
+            known = self._checked[key] = self._check([*map(type_of, leaves)])
+        results = self._tensors(self._example.with_leaves(leaves).run())
+        return _packed([*map(_laid_out, results, known[1])])
+
+    def _check(self, types: Sequence[Any]) -> tuple[tuple[Any, ...], list[ArrayType]]:
+        """That the call does what the graph counts on. Gives guards on that, and the results."""
+        signature, kernel = self._signature, self._example.kernel
+        expected = signature.generic.results_for(types)
+        if signature.serves(types):
+            return signature.effects.guards, expected
+        if kernel.__name__.endswith(".adjoint") and not signature.is_current:
+            raise RuntimeError(watches.changed_since_forward(kernel))
+        now = abstract.evaluate(self._example.with_leaves(types))
+        got = [(type(x), x.dtype, getattr(x, "shape", ())) for x in flattened(now.result)]
+        wanted = [(type(k), x.dtype, x.shape) for k, x in zip(self._outputs, expected, strict=True)]
+        if got != wanted or not {*now.writes} <= {*self._groups.get("written", ())}:
+            raise RuntimeError(
+                f"the kernel {kernel.__name__} would write or return something other than when "
+                "this graph was traced, since a size, a number, its code or a value that it "
+                "captures has changed; trace it again"
+            )
+        return now.guards, expected
+
+
+def _packed(tensors: Sequence[torch.Tensor]) -> Any:
+    return tuple(tensors) if len(tensors) > 1 else tensors[0] if tensors else None
+
+
+def _laid_out(result: torch.Tensor, expected: ArrayType) -> torch.Tensor:
+    """With the strides that the graph was compiled for. They nearly always are the kernel's."""
+    strides = expected.strides or ()
+    if result.stride() == strides:
+        return result
+    return result.new_empty_strided(expected.shape, strides).copy_(result)
