@@ -20,7 +20,7 @@ def take(call: Invocation) -> Any:
     if any(arrays.is_array(x) for at, x in enumerate(call.leaves) if at not in tensors):
         return NotImplemented
     # These load PyTorch's compiler, which a plain call has no need of.
-    from autotune.interop.pytorch import autograd, leaves, operators
+    from autotune.interop.pytorch import leaves, operators
 
     with torch.no_grad():
         for path, tensor in zip(
@@ -28,4 +28,8 @@ def take(call: Invocation) -> Any:
         ):
             (arrays.check_traced if is_observed else _core.read)(tensor, path)
     call = call.with_leaves(map(leaves.passable, call.leaves))
-    return autograd.record(call) if is_recorded else operators.run(call)
+    if not is_recorded:
+        return operators.run(call)
+    from autotune.interop.pytorch.autograd import record
+
+    return record(call)

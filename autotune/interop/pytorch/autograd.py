@@ -81,7 +81,7 @@ class _Tape:
         writes = signature.effects.writes
         kernels = derivative(call.kernel, wanted, _sharing(call, writes))
         self.adjoint = kernels.adjoint
-        self.may_write = _answers(kernels.writes, call)
+        self.may_write = () if call.kernel.pure is call.kernel else _answers(kernels.writes, call)
         is_read = _answers(kernels.reads, call)
         self.saved = [at for at in signature.tensors if is_read[at]]
         self.call = call.with_leaves(_blank(x) if torch.is_tensor(x) else x for x in call.leaves)
