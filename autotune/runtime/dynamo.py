@@ -6,6 +6,7 @@ None of this imports PyTorch. See csrc/python/dynamo.h, and `interop.pytorch.dyn
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -14,6 +15,22 @@ from autotune import _core
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+
+_PROCESS = os.urandom(8).hex()  # an id means nothing to another, and so to a cache on disk
+
+
+class _Kept:
+    """By attribute, which Dynamo reads when it gets there. A dict it would read just once."""
+
+
+kept = _Kept()
+"""The objects that graphs refer to."""
+
+
+def keep(value: object) -> str:
+    """Its name in `kept`. From there Dynamo can guard it, unlike a constant function's result."""
+    setattr(kept, name := f"object_{_PROCESS}_{id(value)}", value)
+    return name
 
 
 def is_tracing() -> bool:
@@ -44,7 +61,7 @@ def folded(function: Callable[Parameters, Result]) -> Callable[Parameters, Resul
     @functools.wraps(function)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         if is_tracing():
-            result: Result = _call_with(function, tuple(id(each) for each in args), kwargs)
+            result: Result = getattr(kept, _call_with(function, tuple(map(id, args)), kwargs))
         else:
             result = _core.call_untraced(function, args, kwargs)
         return result
@@ -60,5 +77,5 @@ def object_at(address: int) -> Any:
 
 
 @constant
-def _call_with(function: Callable[..., Any], ids: tuple[int, ...], keywords: dict[str, Any]) -> Any:
-    return function(*map(object_at, ids), **keywords)
+def _call_with(function: Callable[..., Any], ids: tuple[int, ...], keywords: dict[str, Any]) -> str:
+    return keep(function(*map(object_at, ids), **keywords))

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import os
 import types
 from typing import Any, NamedTuple
 
@@ -25,10 +24,10 @@ from autotune.interop.invocation import Invocation, rebuilt
 from autotune.interop.pytorch import take, watches
 from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, dtype_name
 from autotune.kernels.base import Kernel
-from autotune.runtime.dynamo import object_at
+from autotune.runtime.dynamo import keep, kept, object_at
 from autotune.runtime.pytorch import is_observed
 
-_PROCESS = os.urandom(8).hex()  # a site means nothing to another process, or to a cache on disk
+_LEAVES = (torch.Tensor, np.ndarray, int, float, complex)
 _TENSOR, _NUMBER, _NUMPY = "tensor", "number", "numpy"
 
 
@@ -41,12 +40,7 @@ class _Site(NamedTuple):
     watch: watches.Watch
 
 
-class _Sites:
-    """By attribute, which Dynamo reads when it gets there. A dict it would read just once."""
-
-
-_sites = _Sites()
-_names: dict[object, str] = {}
+_sites: dict[object, _Site] = {}
 
 
 # What Dynamo reads.
@@ -63,7 +57,7 @@ def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _core.Launcher.__call__(kernel, *args, **kwargs)
     name = _site(id(kernel), outline)
     result = _kernel(name, *leaves)
-    getattr(_sites, name).watch.state + ""  # noqa: B018 - using it makes a guard
+    getattr(kept, name).watch.state + ""  # noqa: B018 - using it makes a guard
     if _reads_a_pending_store(name):
         _end_graph("it captures a value that the compiled function has changed")
     return result
@@ -85,10 +79,14 @@ def _outline(value: Any, leaves: list[Any], kinds: list[str]) -> tuple[Any, ...]
         kind, members = "TUPLE", [("", each) for each in value]
     elif type(value) is dict:
         kind, members = "DICT", value.items()
-    elif dataclasses.is_dataclass(type(value)):
-        names = [each.name for each in dataclasses.fields(type(value))]
+    elif not isinstance(value, _LEAVES) and dataclasses.is_dataclass(type(value)):
+        names = [each.name for each in dataclasses.fields(value)]
         kind, members = "DATACLASS", [(name, getattr(value, name)) for name in names]
-        members += [(name, None) for name in getattr(value, "__dict__", ()) if name not in names]
+        members += [
+            (name, None)
+            for name in _class_names(type(value))
+            if name not in names and name in value.__dict__
+        ]
     else:
         return _outline_of_leaf(value, leaves, kinds)
     return kind, type(value), tuple([(key, _outline(x, leaves, kinds)) for key, x in members])
@@ -114,6 +112,12 @@ def _outline_of_leaf(value: Any, leaves: list[Any], kinds: list[str]) -> tuple[A
 
 
 @torch.compiler.assume_constant_result
+def _class_names(kind: type) -> tuple[str, ...]:
+    """A kernel must not read one that an instance hides."""
+    return tuple(x for x in dir(kind) if not x.startswith("__") and kind.__dictoffset__)
+
+
+@torch.compiler.assume_constant_result
 def _site(kernel_id: int, outline: tuple[Any, ...]) -> str:
     def part(key: str, kind: str, of: Any, members: tuple[Any, ...]) -> Part:
         if kind in ("constant", "object"):
@@ -122,14 +126,12 @@ def _site(kernel_id: int, outline: tuple[Any, ...]) -> str:
 
     kernel, arguments = object_at(kernel_id), part("", *outline)
     key = kernel, arguments, tuple(type(each.of) for each in arguments.walk())
-    name = _names.setdefault(key, f"site_{_PROCESS}_{len(_names)}")
-    vars(_sites).setdefault(name, _Site(kernel, arguments, watches.of(kernel)))
-    return name
+    return keep(_sites.setdefault(key, _Site(kernel, arguments, watches.of(kernel))))
 
 
 @torch.compiler.allow_in_graph
 def _kernel(name: str, *leaves: Any) -> Any:
-    kernel, arguments, _ = getattr(_sites, name)
+    kernel, arguments, _ = getattr(kept, name)
     is_traced = is_observed()
     kinds = (each.of for each in arguments.walk() if each.kind is Kind.LEAF)
     pairs = zip(kinds, leaves, strict=True)
@@ -173,4 +175,4 @@ def _reads_a_pending_store(name: str) -> bool:
         is_whole = guard.read is not Read.ATTRIBUTE and guard.holder is not getattr
         return is_whole and holder in effects and effects.is_modified(effects[holder])
 
-    return any(map(is_pending, getattr(_sites, name).watch.guards))
+    return any(map(is_pending, getattr(kept, name).watch.guards))
