@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 
 _MOST_VARIANTS = 64  # results of with_options that a kernel remembers
-_OWN = ("__signature__", "_description", "_settings", "_successor", "_courier")  # not a parent's
+# Not a parent's.
+_OWN = ("__signature__", "_description", "_settings", "_successor", "_courier", "_signatures")
 _NAMES = ("__module__", "__qualname__", "__doc__")
 
 
