@@ -66,6 +66,7 @@ def know_torch(
     implementation: int,
     has_cuda: bool,
     observer_keys: tuple[int, ...],
+    dual_level: tuple[dict[str, Any], str, int],
     /,
 ) -> None: ...
 def call_untraced(function: object, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:

@@ -62,7 +62,8 @@ def introduce(tensor: Any) -> None:
     torch = sys.modules["torch"]
     if type(tensor) in (plain := (torch.Tensor, torch.nn.Parameter)):
         library, has_cuda = os.fsencode(torch._C.__file__), not torch.version.hip
-        _core.know_torch(library, plain, tensor, tensor._cdata, has_cuda, _observer_keys())
+        level = vars(torch.autograd.forward_ad), "_current_level", -1
+        _core.know_torch(library, plain, tensor, tensor._cdata, has_cuda, _observer_keys(), level)
 
 
 @functools.cache
@@ -79,8 +80,17 @@ def is_observed() -> bool:
     return bool(count or torch._ops._len_torch_dispatch_stack_pre_dispatch())
 
 
+def check_tangent(tensor: Any, argument: str) -> None:
+    if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(
+            f"argument '{argument}': the tensor has a tangent, but kernels have no forward-mode "
+            "derivatives; use backward(), or pass .detach()"
+        )
+
+
 def check_unrecorded(tensor: Any, argument: str) -> None:
     """For a launch that `interop.pytorch` has not taken."""
+    check_tangent(tensor, argument)
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ValueError(
             f"argument '{argument}': the tensor requires grad, but a call is recorded only if all "

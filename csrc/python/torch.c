@@ -37,7 +37,8 @@ static struct {
     int32_t strided, cpu, cuda, dtypes[AT_NO_DTYPE];
     bool has_cuda; /* PyTorch for ROCm gives the same device type to AMD's GPUs */
     uint16_t observer_keys[3];
-    size_t payload;             /* where a Python tensor holds its at::Tensor */
+    PyObject *forward_ad, *level_name, *no_level; /* a module's dict, a key, and its usual value */
+    size_t payload;                               /* where a Python tensor holds its at::Tensor */
     PyObject *_Atomic types[2]; /* Tensor and Parameter; set last, once all the rest is */
 } torch;
 
@@ -120,7 +121,8 @@ void at_tensor_mark_written(PyObject *object) {
 
 bool at_torch_is_observed(void) {
     const uint16_t *keys = torch.observer_keys;
-    return torch.is_key_on(keys[0]) || torch.is_key_on(keys[1]) || torch.is_key_on(keys[2]);
+    return torch.is_key_on(keys[0]) || torch.is_key_on(keys[1]) || torch.is_key_on(keys[2]) ||
+           PyDict_GetItemWithError(torch.forward_ad, torch.level_name) != torch.no_level;
 }
 
 static bool find_code(void *library, const char *kind, const char *name, int32_t *code) {
@@ -160,9 +162,10 @@ static PyObject *know_torch(PyObject *module, PyObject *args) {
     void *implementation = NULL;
     int has_cuda = 0;
     uint16_t keys[3];
-    if (!PyArg_ParseTuple(args, "y(OO)OO&p(HHH)", &path, &types[0], &types[1], &sample,
+    PyObject *level[3] = {NULL};
+    if (!PyArg_ParseTuple(args, "y(OO)OO&p(HHH)(O!UO)", &path, &types[0], &types[1], &sample,
                           at_convert_handle, &implementation, &has_cuda, &keys[0], &keys[1],
-                          &keys[2]))
+                          &keys[2], &PyDict_Type, &level[0], &level[1], &level[2]))
         return NULL;
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     at_lock(&mutex);
@@ -170,6 +173,9 @@ static PyObject *know_torch(PyObject *module, PyObject *args) {
     if (library && find_functions(library) && find_payload(sample, implementation)) {
         torch.has_cuda = has_cuda;
         memcpy(torch.observer_keys, keys, sizeof keys);
+        torch.forward_ad = Py_NewRef(level[0]);
+        torch.level_name = Py_NewRef(level[1]);
+        torch.no_level = Py_NewRef(level[2]);
         torch.types[0] = Py_NewRef(types[0]);
         torch.types[1] = Py_NewRef(types[1]);
     }

@@ -18,7 +18,8 @@ bool at_read_torch_stream(int index, void **stream);
 /* Moves the version counter, by which autograd notices that a saved tensor has changed. */
 void at_tensor_mark_written(PyObject *object);
 
-/* Whether a tracer or a dispatch mode observes this thread's operators. */
+/* Whether a tracer or a dispatch mode observes this thread's operators, or tensors may carry
+ * tangents. */
 bool at_torch_is_observed(void);
 
 #endif

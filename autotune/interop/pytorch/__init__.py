@@ -12,24 +12,23 @@ from autotune.runtime import arrays, pytorch
 
 
 def take(call: Invocation) -> Any:
-    tensors = {at: x for at, x in enumerate(call.leaves) if isinstance(x, torch.Tensor)}
+    named = zip(call.paths, call.leaves, strict=True)
+    tensors = {path: x for path, x in named if isinstance(x, torch.Tensor)}
     is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values())
     is_observed = pytorch.is_observed()
     if not (tensors and (is_recorded or is_observed)) or torch.jit.is_tracing():
         return NotImplemented
-    if any(arrays.is_array(x) for at, x in enumerate(call.leaves) if at not in tensors):
+    if any(map(_is_other_array, call.leaves)):
         return NotImplemented
-    # These load PyTorch's compiler, which a plain call has no need of.
-    from autotune.interop.pytorch import leaves, operators
+    for path, tensor in tensors.items():
+        (arrays.check_traced if is_observed else _core.read)(tensor, path)
+        pytorch.check_tangent(tensor, path)
+    # These load much of PyTorch's compiler, which a plain call has no need of.
+    from autotune.interop.pytorch import autograd, leaves, operators
 
-    with torch.no_grad():
-        for path, tensor in zip(
-            map(call.paths.__getitem__, tensors), tensors.values(), strict=True
-        ):
-            (arrays.check_traced if is_observed else _core.read)(tensor, path)
     call = call.with_leaves(map(leaves.passable, call.leaves))
-    if not is_recorded:
-        return operators.run(call)
-    from autotune.interop.pytorch.autograd import record
+    return autograd.record(call) if is_recorded else operators.run(call)
 
-    return record(call)
+
+def _is_other_array(leaf: object) -> bool:
+    return not isinstance(leaf, torch.Tensor | int | float) and arrays.is_array(leaf)
