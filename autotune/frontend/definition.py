@@ -16,9 +16,10 @@ from autotune.frontend import calls, structures
 from autotune.frontend.captures import Captures
 from autotune.frontend.forms import Form
 from autotune.frontend.host import Host
+from autotune.frontend.host.copies import Copies, make_copies
 from autotune.frontend.host.grids import Memo
 from autotune.frontend.source import Source
-from autotune.frontend.values import Object, Refusal, Value
+from autotune.frontend.values import NONE, Object, Refusal, Value
 from autotune.functions import Guard, code_guards, layers
 from autotune.ir.symbolic import Undecided
 
@@ -77,6 +78,10 @@ class Definition:
         # By process, since a fork may come while another thread translates.
         self._translations: dict[int, _Translations] = {}
 
+    @property
+    def takes_structures(self) -> bool:
+        return type(self) is Definition  # the other notations name their arrays themselves
+
     def renewed(self, bound: Mapping[str, object] | None = None) -> Self:
         return type(self)(self.function, bound or self._given, self.source.lines)
 
@@ -90,12 +95,18 @@ class Definition:
         *,
         is_generic: bool = False,
         form: Form | None = None,
+        copies: Copies | None = None,
+        unknown: Container[int] = (),
+        extra: Sequence[str] = (),
     ) -> Trace:
         """The program for these arguments: an `ArrayInfo` or a number for each parameter, or for
         each leaf of a `form`.
 
         `unrolled` has the keys of the loops that an `Undecided` has named. A grid loop's body
         comes back as the same object for as long as nothing that it depends on changes.
+
+        With `copies`, the result is always a tuple. Nothing is decided by the values of the scalars
+        that are `unknown`. `extra` names arguments that follow the function's own.
         """
         self.source.tree  # noqa: B018 - refuses bad syntax before anything else
         made = self._translations.setdefault(os.getpid(), _Translations())
@@ -108,12 +119,18 @@ class Definition:
             assumptions = ir.Assumptions(is_generic=is_generic)
             host = Host(self.source, made.captures, made.memo, unrolled, assumptions)
             try:
-                host.receive(form.paths if form else list(self.signature.parameters), arguments)
+                paths = form.paths if form else list(self.signature.parameters)
+                host.receive((*paths, *extra), arguments, unknown)
+                host.keep(paths)
+                written = make_copies(host, paths, copies) if copies else ()
                 if form:
                     leaves = iter([host.frame.names.pop(path) for path in form.paths])
                     host.frame.names |= {x.key: structures.assembled(x, leaves) for x in form.parts}
                 host.frame.names |= {name: Object(value) for name, value in self.bound.items()}
-                program = host.program(self._interpret(host))
+                result = self._interpret(host)
+                if copies:
+                    result = (*written, *_items(result))
+                program = host.program(result)
             except Undecided as error:
                 if error.loop and error.loop.key not in unrolled and error.loop.can_unroll:
                     raise
@@ -146,3 +163,7 @@ class Definition:
     def _interpret(self, host: Host) -> Value:
         """Translates the function, whose parameters are bound, and gives its result."""
         return host.interpret()
+
+
+def _items(result: Value) -> tuple[Value, ...]:
+    return result if isinstance(result, tuple) else () if result == NONE else (result,)

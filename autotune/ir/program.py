@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
 from autotune.ir.chain import Chain
 from autotune.ir.expressions import Const, Expr, Op, Param, Var
 from autotune.ir.nest import Access, Array, HostValue, Location, Nest
-from autotune.ir.statements import Body, For, Kinds, Statement, walk
+from autotune.ir.statements import Body, For, Kinds, Let, Statement, walk
 from autotune.ir.symbolic import Assumptions, HostLoop, Integer
 from autotune.ir.types import INT
 
@@ -156,6 +157,11 @@ class Program(NamedTuple):
     @property
     def nests(self) -> list[Nest]:
         return [each.nest for each in walk(self.body) if isinstance(each, Run)]
+
+
+def prologue(program: Program) -> Body:
+    """The values that it starts by naming. Guards may mention them."""
+    return tuple(takewhile(lambda each: isinstance(each, Let), program.body))
 
 
 def launched(body: Body) -> list[Nest | March]:

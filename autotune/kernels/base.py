@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 
 _MOST_VARIANTS = 64  # results of with_options that a kernel remembers
-_OWN = ("__signature__", "_description", "_settings", "_successor", "_courier")  # not a parent's
+# Not a parent's.
+_OWN = ("__signature__", "_description", "_settings", "_successor", "_courier", "_derived")
 _NAMES = ("__module__", "__qualname__", "__doc__")
 
 
@@ -149,6 +150,17 @@ class Kernel(_core.Launcher):
                 f"{self.__name__} launches nothing that can be timed for these arguments"
             )
         return report
+
+    @property
+    def pure(self) -> Kernel:
+        """This kernel as one that leaves its arguments alone.
+
+        It returns a tuple: the new values of the arrays that the kernel may write, in the order of
+        the parameters, and then whatever the kernel returns.
+        """
+        from autotune.kernels.derived import pure_of
+
+        return pure_of(self)
 
     @property
     def reports(self) -> list[Report]:

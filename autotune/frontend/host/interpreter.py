@@ -82,7 +82,9 @@ class Host(Translator):
         self._simple_statements: list[int | None] = [None]  # the depth of each that is under way
         self._numbers: dict[object, int] = {}
 
-    def receive(self, names: Sequence[str], arguments: Sequence[Any]) -> None:
+    def receive(
+        self, names: Sequence[str], arguments: Sequence[Any], unknown: Container[int]
+    ) -> None:
         """Binds the kernel's parameters."""
         self.builder.next_number = self.arrays.next_position = len(arguments)
         for position, (label, argument) in enumerate(zip(names, arguments, strict=True)):
@@ -104,9 +106,8 @@ class Host(Translator):
             self.frame.names[label] = param = ir.Param(name, number.type)
             self.arguments.append(param)
             self.numbers.arguments[name] = position
-            self.numbers.leaf(
-                param, number.value, Origin(Stage.SCALAR, None, frozenset([position]))
-            )
+            stage = Stage.PASS if position in unknown else Stage.SCALAR
+            self.numbers.leaf(param, number.value, Origin(stage, None, frozenset([position])))
 
     def interpret(self) -> Value:
         """Translates the current function, and gives its result."""

@@ -18,6 +18,7 @@ from autotune.kernels.loop.march import MarchProblem
 from autotune.kernels.loop.problem import LoopProblem
 from autotune.kernels.loop.time_loops import TimeLoops
 from autotune.kernels.loop.trials import TrialMemory
+from autotune.kernels.loop.variants import Variant
 from autotune.report.plan import Plan
 from autotune.runtime.options import Options
 from autotune.runtime.steps import Candidate
@@ -37,7 +38,7 @@ _MARCH_TIE = 0.9  # a march needs more, and its last launches are slower than th
 
 
 def plan_call(
-    definition: Definition,
+    definition: Definition | Variant,
     described: Sequence[Any],
     first_array: _core.View | None,
     builder: Builder,
@@ -207,6 +208,14 @@ class ProgramCall(Call):
         return all(rates.values()) and sum(map(time_us, fused)) > tie * apart
 
     # What a kernel asks.
+
+    @property
+    def program(self) -> ir.Program:
+        return self._program
+
+    @property
+    def memory(self) -> TrialMemory:
+        return self._memory
 
     def launches(self, tuner: Tuner, *, anew: bool = False) -> list[Candidate]:
         self._undo_slow_fusions(tuner, may_search=True, anew=anew)

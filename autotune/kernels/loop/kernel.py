@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import copy
 import functools
-import numbers
 import operator
 from collections.abc import Callable
 from typing import Any, SupportsIndex, overload
 
-import numpy as np
-
 from autotune._core import View
-from autotune.frontend import ArrayInfo, Definition
+from autotune.frontend import Definition
 from autotune.frontend.forms import Form
 from autotune.functions import layers, rewrapped
-from autotune.ir import PACK_BYTES, SECTOR_BYTES
-from autotune.kernels.base import Description, Kernel
+from autotune.kernels.base import Kernel
 from autotune.kernels.call import Call
 from autotune.kernels.loop.arguments import take_apart
 from autotune.kernels.loop.call import plan_call
+from autotune.kernels.loop.leaves import described
 from autotune.runtime.dynamo import untraced
 from autotune.runtime.options import Options, Settings, check
 from autotune.targets.builder import Builder
@@ -87,8 +84,8 @@ class LoopKernel(Kernel):
         bound = _method_of(self._unbound, copy.deepcopy(self._description.bound["self"], memo))
         return bound.with_options(**self._settings) if self._parent else bound
 
-    def _takes_structures(self, description: Description) -> bool:
-        return type(description) is Definition  # the other notations name their arrays themselves
+    def _takes_structures(self, description: Any) -> bool:
+        return bool(description.takes_structures)
 
     def _take_apart(self, values: tuple[Any, ...]) -> tuple[Form | None, tuple[Any, ...]]:
         if not self._takes_structures(self._description):
@@ -108,10 +105,10 @@ class LoopKernel(Kernel):
         options: Options,
         is_generic: bool,
     ) -> Call:
-        described = [_described(*pair) for pair in arguments.items()]
+        leaves = [described(*pair) for pair in arguments.items()]
         first = next((each for each in arguments.values() if isinstance(each, View)), None)
         return plan_call(
-            self._description, described, first, builder, options, is_generic=is_generic, form=form
+            self._description, leaves, first, builder, options, is_generic=is_generic, form=form
         )
 
 
@@ -133,20 +130,6 @@ class WrappedKernel(LoopKernel):
 
 def _method_of(kernel: LoopKernel, instance: object) -> LoopKernel:
     return kernel.__get__(instance)
-
-
-def _described(name: str, value: Any) -> Any:
-    if isinstance(value, View):
-        phase = value.offset
-        if value.place[0] == "cpu":  # staged, its span starts in an allocation's first pack
-            phase -= value.span[0] - value.span[0] % PACK_BYTES
-        address = (value.place, value.handle), value.offset
-        return ArrayInfo(
-            value.dtype, value.shape, value.strides, phase % SECTOR_BYTES, value.readonly, address
-        )
-    if isinstance(value, numbers.Number | np.bool_):
-        return value
-    raise TypeError(f"argument '{name}': expected an array or a number, got {type(value).__name__}")
 
 
 def _named(definition: Definition, settings: Settings) -> LoopKernel:
