@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
 from autotune import ir
 from autotune._core import View
+from autotune.analysis.writes import written_arguments
 from autotune.errors import CompileError
 from autotune.frontend import ArrayInfo
 from autotune.frontend.arrays.memory import dense_strides
+from autotune.frontend.forms import Form
 from autotune.interop.invocation import Invocation
 from autotune.ir import symbolic
-from autotune.kernels.base import Session
+from autotune.kernels.base import Kernel, Session
 from autotune.kernels.loop.kernel import LoopKernel
 from autotune.kernels.loop.problem import LoopProblem
+from autotune.kernels.raw.pure import PureRawKernel, _Copying
 from autotune.runtime.options import resolve
 from autotune.runtime.steps import positions
-from autotune.transform.temporaries import roots_in
 from autotune.tuning.problem import UnfitError
 
 _APART = 1 << 48  # between the addresses that stand in for arrays
@@ -62,21 +64,15 @@ def evaluate(call: Invocation, *, is_generic: bool = False) -> Effects:
     """The call has an `ArrayType` in place of each array. With `is_generic`, the results' extents
     and strides are symbolic integers, which are right wherever the program's assumptions hold."""
     call.kernel._follow_edits()
-    if not isinstance(call.kernel, LoopKernel):
-        return _of_raw_kernel(call)
-    program, guards = _traced(call, is_generic)
-    size: Callable[[ir.Integer], Any] = (lambda x: x) if is_generic else symbolic.hint
-
-    def described(result: ir.Result) -> Any:
-        if isinstance(result, ir.Returned):
-            shape = tuple(map(size, program.layouts[result.array.position].shape))
-            return ArrayType(shape, result.array.type.name, dense_strides(shape, result.order))
-        if isinstance(result, tuple):
-            return tuple(map(described, result))  # type: ignore[arg-type]
-        return None if result is None else NumberType(result.type.name, result.type.weak, result)
-
-    deciding = program.assumptions.deciding
-    return Effects(_written(program), described(program.result), program, guards, deciding)
+    if isinstance(call.kernel, LoopKernel):
+        return _of_definition(call.kernel._description, call.form, call.leaves, is_generic)
+    raw = _of_raw_kernel(call)
+    if not isinstance(call.kernel, PureRawKernel):
+        return raw
+    form = Form((), call.paths, (None,) * len(call.leaves))
+    leaves = [x if isinstance(x, ArrayType) else 0 for x in call.leaves]
+    copies = _of_definition(_Copying(raw.writes), form, leaves, is_generic)
+    return copies._replace(guards=raw.guards, deciding=raw.deciding)
 
 
 def may_fault(call: Invocation) -> bool:
@@ -101,35 +97,33 @@ def unflattened(like: Any, values: Iterator[Any]) -> Any:
     return None if like is None else next(values)
 
 
-def _traced(call: Invocation, is_generic: bool) -> tuple[ir.Program, tuple[Any, ...]]:
-    leaves = [
-        ArrayInfo(x.dtype, x.shape, x.strides) if isinstance(x, ArrayType) else x
-        for x in call.leaves
+def _of_definition(
+    definition: Any, form: Form | None, leaves: Sequence[Any], is_generic: bool
+) -> Effects:
+    given = [
+        ArrayInfo(x.dtype, x.shape, x.strides) if isinstance(x, ArrayType) else x for x in leaves
     ]
-    definition, unrolled = call.kernel._description, set[object]()
+    unrolled = set[object]()
     while True:
         try:
-            trace = definition.trace(leaves, unrolled, is_generic=is_generic, form=call.form)
-            return trace.program, (*definition.guards, *trace.guards)
+            program, guards, _ = definition.trace(given, unrolled, is_generic=is_generic, form=form)
+            break
         except symbolic.Undecided as undecided:
             assert undecided.loop is not None
             unrolled.add(undecided.loop.key)
 
+    def described(result: ir.Result) -> Any:
+        if isinstance(result, ir.Returned):
+            shape = program.layouts[result.array.position].shape
+            shape = shape if is_generic else tuple(map(symbolic.hint, shape))
+            return ArrayType(shape, result.array.type.name, dense_strides(shape, result.order))
+        if isinstance(result, tuple):
+            return tuple(map(described, result))  # type: ignore[arg-type]
+        return None if result is None else NumberType(result.type.name, result.type.weak, result)
 
-def _written(program: ir.Program) -> tuple[int, ...]:
-    """Through array variables too."""
-    statements = list(ir.walk(program.body))
-    runs = (each for each in statements if isinstance(each, ir.Run))
-    roots = set[int]().union(*(roots_in(program, each, ir.Store | ir.Update) for each in runs))
-    named = [
-        (variable.position, program.layouts[source.position].root)
-        for each in statements
-        if isinstance(each, ir.Rebind)
-        for variable, source in zip(each.variables, each.sources, strict=True)
-    ]
-    while more := {source for variable, source in named if variable in roots} - roots:
-        roots |= more
-    return tuple(sorted(root for root in roots if root < len(program.arguments)))
+    writes, result = tuple(sorted(written_arguments(program))), described(program.result)
+    guards = (*definition.guards, *guards)
+    return Effects(writes, result, program, guards, program.assumptions.deciding)
 
 
 def _of_raw_kernel(call: Invocation) -> Effects:
@@ -151,8 +145,9 @@ def _of_raw_kernel(call: Invocation) -> Effects:
 
 
 def _planned(call: Invocation) -> Session:
+    """Of a pure raw kernel, it is the launch alone."""
     options = resolve(call.kernel._settings)._replace(tune=False)
-    return call.kernel._open_leaves(call.form, _stand_ins(call.leaves), options)
+    return Kernel._open_leaves(call.kernel, call.form, _stand_ins(call.leaves), options)
 
 
 def _stand_ins(leaves: Sequence[Any]) -> tuple[Any, ...]:

@@ -48,9 +48,9 @@ class Generic:
         self._arguments = program.arguments if program else ()
         if program is None:
             return
-        self._lets = {x.var.name: x.value for x in program.body if isinstance(x, ir.Let)}
+        self._lets = {x.var.name: x.value for x in ir.find(ir.prologue(program), ir.Let)}
         self.conditions = program.assumptions.guards()
-        for position in sorted(effects.deciding):
+        for position in sorted(program.assumptions.deciding):
             if isinstance(param := program.arguments[position], ir.Param):
                 value = convert(leaves[position], param.type)
                 self.conditions.append(param.equals(ir.Const(value, param.type)))

@@ -57,7 +57,7 @@ def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _core.Launcher.__call__(kernel, *args, **kwargs)
     name = _site(id(kernel), outline)
     result = _kernel(name, *leaves)
-    getattr(kept, name).watch.state + ""  # noqa: B018 - using it makes a guard
+    getattr(kept, name).watch.state + ""
     if _reads_a_pending_store(name):
         _end_graph("it captures a value that the compiled function has changed")
     return result
