@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from libraries import Torch
 from numpy.testing import assert_array_equal
-from plain_kernels import fresh, gather, increment, scale
+from plain_kernels import add, fresh, gather, increment, scale
 
 import autotune as at
 from autotune import _core
@@ -24,17 +24,6 @@ def tensors(request):
     library = Torch(request.param)
     at.layout(library.put(np.ones(1)))  # from here on, the core reads tensors itself
     return library
-
-
-def test_a_tensor_that_requires_grad_needs_no_grad(tensors):
-    torch, out = tensors.torch, tensors.put(np.zeros(4))
-    for x in (tensors.put(np.ones(4)).requires_grad_(), torch.nn.Parameter(out + 1)):
-        with torch.no_grad():
-            scale(x, out)
-        assert_array_equal(tensors.get(out), 2)
-        with pytest.raises(ValueError, match=r"'x'.*requires grad"):
-            scale(x, out)
-        out.zero_()
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
@@ -100,11 +89,6 @@ def test_pytorch_for_rocm_is_refused(monkeypatch):
 # Tensors without memory
 
 
-def fake(torch, step, x):
-    with torch._subclasses.FakeTensorMode() as mode:
-        step(mode.from_tensor(x))
-
-
 def wrapper(torch, step, x):
     class Wrapper(torch.Tensor):
         def __new__(cls, inner):
@@ -130,10 +114,8 @@ def export(torch, step, x):
 
 
 STAND_INS = {
-    "fake": fake,
+    "fake": lambda torch, step, x: step(torch._subclasses.FakeTensorMode().from_tensor(x)),
     "wrapper": wrapper,
-    "export": export,
-    "symbolic": lambda torch, step, x: make_fx(step, tracing_mode="symbolic")(x),
     "fx": lambda torch, step, x: torch.fx.symbolic_trace(step),
     "functionalize": lambda torch, step, x: torch.func.functionalize(step)(x),
     "vmap": lambda torch, step, x: torch.vmap(step)(x.expand(3, -1)),
@@ -232,14 +214,15 @@ TRACERS = {
 
 @pytest.mark.filterwarnings("ignore:Converting a tensor", "ignore:.*jit.trace.* is deprecated")
 @pytest.mark.parametrize("tracer", TRACERS)
-def test_a_tracer_cannot_drop_a_kernel(tensors, wrap, tracer):
-    state, x = wrap(tensors.put(np.zeros(4))), tensors.put(np.ones(4))
-    kernel = fresh(increment)
+def test_a_tracer_cannot_drop_a_kernel(tracer):
+    """With a NumPy array among its arguments, it can be no operator."""
+    torch, kernel = Torch("cpu").torch, fresh(add)
+    state, x, ones = torch.zeros(4), torch.ones(4), np.ones(4, "float32")
     for calls in range(2):  # cold, then warm
-        with pytest.raises(ValueError, match=r"'x'.*tracing.*kernel increment.*custom_op"):
-            TRACERS[tracer](tensors.torch, lambda x: (kernel(state), x + 1)[1], x)
+        with pytest.raises(ValueError, match=r"'x'.*tracing.*kernel add"):
+            TRACERS[tracer](torch, lambda x: (kernel(state, ones, state), x + 1)[1], x)
         assert state.tolist() == [calls] * 4
-        kernel(state)
+        kernel(state, ones, state)
 
 
 @pytest.mark.filterwarnings("ignore:.*jit.trace.* is deprecated")
@@ -273,14 +256,20 @@ def test_jit_trace_records_an_autograd_function_whole(tensors):
     assert graph(tensors.put(np.arange(3.0))).tolist() == [0, 2, 4]
 
 
-def test_another_dispatch_mode_gets_a_warning(tensors, wrap):
+def test_another_dispatch_mode_sees_an_operator_or_gets_a_warning(tensors, wrap):
+    seen = []
+
     class Recorder(import_module("torch.utils._python_dispatch").TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, args, kwargs=None):
+            seen.append(operator.name())
             return operator(*args, **kwargs or {})
 
     x = wrap(tensors.put(np.zeros(4)))
-    with Recorder(), pytest.warns(match="Recorder does not see the kernel increment") as caught:
+    with Recorder():
         increment(x)
+    assert [each.partition("_")[0] for each in seen] == ["autotune::increment"]
+    with Recorder(), pytest.warns(match="Recorder does not see the kernel scale") as caught:
+        scale(np.ones(4), tensors.torch.ones(4))
     assert [each.filename for each in caught] == [__file__]
     with warnings.catch_warnings(action="error"), tensors.torch.device(tensors.device):
         increment(x)

@@ -1,4 +1,4 @@
-"""Inside torch.compile, the package runs as plain Python between the compiled parts."""
+"""Inside torch.compile, what is no part of a graph runs as plain Python between two of them."""
 
 import warnings
 

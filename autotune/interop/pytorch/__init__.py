@@ -27,7 +27,10 @@ def take(call: Invocation) -> Any:
     from autotune.interop.pytorch import autograd, leaves, operators
 
     call = call.with_leaves(map(leaves.passable, call.leaves))
-    return autograd.record(call) if is_recorded else operators.run(call)
+    # torch.export looks on from above autograd, so it is the operator that records the call.
+    if is_recorded and not torch._ops._len_torch_dispatch_stack_pre_dispatch():
+        return autograd.record(call)
+    return operators.run(call)
 
 
 def _is_other_array(leaf: object) -> bool:

@@ -115,7 +115,9 @@ class _Node(torch.autograd.Function):
         context.set_materialize_grads(False)
         context.save_for_backward(*tape.to_save(call.leaves))
         results = flattened(run(call))
-        return *(call.leaves[at].detach() for at in tape.signature.effects.writes), *results
+        # A traced graph may be differentiated itself. The compiler drops the copy.
+        alias = torch.Tensor.clone if is_observed() else torch.Tensor.detach
+        return *(alias(call.leaves[at]) for at in tape.signature.effects.writes), *results
 
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> Any:
@@ -174,7 +176,7 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _blank(tensor: torch.Tensor) -> Callable[[], torch.Tensor]:
-    """Makes what stands for a tensor that the adjoint does not read. Its gradient is laid out so."""
+    """Makes a stand-in for a tensor that the adjoint does not read, but lays a gradient out by."""
     shape, dtype, device, strides = tensor.shape, tensor.dtype, tensor.device, example_of(tensor)[2]
     order = sorted(range(len(shape)), key=lambda axis: -strides[axis]) if all(strides) else None
     return lambda: torch.empty_permuted(
