@@ -210,10 +210,6 @@ static PyObject *ask_and_launch(launcher *self, at_reading *read) {
     return result;
 }
 
-static inline PyObject *launch_read(launcher *self, at_reading *read) {
-    return at_needs_asking(&read->tracked) ? ask_and_launch(self, read) : launch(self, read);
-}
-
 /* A framework may take the call, to record or to trace it. If it declines, the call goes on. */
 static PyObject *hand_over(launcher *self, at_reading *read) {
     static PyObject *_Atomic kept;
@@ -226,13 +222,16 @@ static PyObject *hand_over(launcher *self, at_reading *read) {
     if (result != Py_NotImplemented)
         return result;
     Py_DECREF(result);
-    return at_read_again(read, read->values) ? launch_read(self, read) : NULL;
+    if (!at_read_again(read, read->values))
+        return NULL;
+    return at_needs_asking(&read->tracked) ? ask_and_launch(self, read) : launch(self, read);
 }
 
-static inline bool concerns_framework(const at_reading *read) {
-    const at_tracked *tracked = &read->tracked;
-    return read->has_deferred ||
-           (tracked->has_any && at_mask_any(tracked->tensors) && at_torch_is_observed());
+static inline PyObject *launch_or_hand_over(launcher *self, at_reading *read) {
+    if (!read->has_deferred && !at_needs_asking(&read->tracked))
+        return launch(self, read);
+    bool is_observed = at_mask_any(read->tracked.tensors) && at_torch_is_observed();
+    return read->has_deferred || is_observed ? hand_over(self, read) : ask_and_launch(self, read);
 }
 
 static PyObject *bind_and_launch(launcher *self, PyObject *const args[], Py_ssize_t given,
@@ -248,7 +247,7 @@ static PyObject *bind_and_launch(launcher *self, PyObject *const args[], Py_ssiz
     PyObject *result = NULL;
     at_forms *forms = self->takes_structures ? &self->forms : NULL;
     if (at_read_call(&read, (PyObject *)self, forms, self->names, bound))
-        result = concerns_framework(&read) ? hand_over(self, &read) : launch_read(self, &read);
+        result = launch_or_hand_over(self, &read);
     at_reading_release(&read);
     return result;
 }
