@@ -18,6 +18,7 @@ from autotune.ir import symbolic
 from autotune.kernels.base import Kernel, Session
 from autotune.kernels.loop.kernel import LoopKernel
 from autotune.kernels.loop.problem import LoopProblem
+from autotune.kernels.loop.variants import Variant, written_anyhow
 from autotune.kernels.raw.pure import PureRawKernel, _Copying
 from autotune.runtime.options import resolve
 from autotune.runtime.steps import positions
@@ -75,6 +76,14 @@ def evaluate(call: Invocation, *, is_generic: bool = False) -> Effects:
     return copies._replace(guards=raw.guards, deciding=raw.deciding)
 
 
+def possible_writes(call: Invocation) -> tuple[int, ...]:
+    """Of a Python kernel: the leaves that it may write, whatever its numbers are."""
+    definition = call.kernel._description
+    if isinstance(definition, Variant):  # pure, or a derivative
+        return ()
+    return written_anyhow(Variant(definition), _infos(call.leaves), call.form)
+
+
 def may_fault(call: Invocation) -> bool:
     """Whether a launch checks a subscript or an assertion. The call is planned, to find out."""
     if not isinstance(call.kernel, LoopKernel):
@@ -100,10 +109,7 @@ def unflattened(like: Any, values: Iterator[Any]) -> Any:
 def _of_definition(
     definition: Any, form: Form | None, leaves: Sequence[Any], is_generic: bool
 ) -> Effects:
-    given = [
-        ArrayInfo(x.dtype, x.shape, x.strides) if isinstance(x, ArrayType) else x for x in leaves
-    ]
-    unrolled = set[object]()
+    given, unrolled = _infos(leaves), set[object]()
     while True:
         try:
             program, guards, _ = definition.trace(given, unrolled, is_generic=is_generic, form=form)
@@ -124,6 +130,12 @@ def _of_definition(
     writes, result = tuple(sorted(written_arguments(program))), described(program.result)
     guards = (*definition.guards, *guards)
     return Effects(writes, result, program, guards, program.assumptions.deciding)
+
+
+def _infos(leaves: Sequence[Any]) -> list[Any]:
+    return [
+        ArrayInfo(x.dtype, x.shape, x.strides) if isinstance(x, ArrayType) else x for x in leaves
+    ]
 
 
 def _of_raw_kernel(call: Invocation) -> Effects:

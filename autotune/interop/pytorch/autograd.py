@@ -19,7 +19,8 @@ from autotune.errors import KernelError
 from autotune.interop.abstract import ArrayType, flattened, unflattened
 from autotune.interop.invocation import Invocation
 from autotune.interop.pytorch import watches
-from autotune.interop.pytorch.leaves import example_of, sharing_memory
+from autotune.interop.pytorch.aliases import overlapping
+from autotune.interop.pytorch.leaves import example_of, is_unknown
 from autotune.interop.pytorch.operators import run
 from autotune.interop.pytorch.signatures import Signature, signature_of
 from autotune.kernels.base import Kernel
@@ -79,11 +80,12 @@ class _Tape:
     def __init__(self, call: Invocation, signature: Signature, wanted: list[int]) -> None:
         self.signature, self.wanted = signature, wanted
         writes = signature.effects.writes
-        kernels = derivative(call.kernel, wanted, _sharing(call, writes))
+        kernels = derivative(call.kernel, wanted, _sharing(call.leaves, writes))
         self.adjoint = kernels.adjoint
         self.may_write = () if call.kernel.pure is call.kernel else _answers(kernels.writes, call)
         is_read = _answers(kernels.reads, call)
-        self.saved = [at for at in signature.tensors if is_read[at]]
+        is_sure = not any(map(is_unknown, call.leaves))
+        self.saved = [at for at in signature.tensors if is_read[at] or not is_sure]
         self.call = call.with_leaves(_blank(x) if torch.is_tensor(x) else x for x in call.leaves)
 
     def to_save(self, leaves: Sequence[Any]) -> list[torch.Tensor]:
@@ -184,24 +186,11 @@ def _blank(tensor: torch.Tensor) -> Callable[[], torch.Tensor]:
     )
 
 
-def _sharing(call: Invocation, writes: Sequence[int]) -> Any:
-    """Where the arguments overlap. A graph then serves only these sizes."""
-    leaves, views = call.leaves, {}
-    for group in (sharing_memory(leaves, [at]) for at in writes):
-        meeting = [
-            x for x in group if any(_spans_meet(leaves[x], leaves[y]) for y in group if y != x)
-        ]
-        views |= {at: _view(leaves[at], group[0]) for at in meeting}
-    return sharing_of([views.get(at) for at in range(len(leaves))], writes) if views else ()
-
-
-def _spans_meet(a: torch.Tensor, b: torch.Tensor) -> bool:
-    def span(x: torch.Tensor) -> tuple[Any, Any]:
-        last = sum((n - 1) * stride for n, stride in zip(x.shape, x.stride(), strict=True))
-        return x.storage_offset() * x.itemsize, (x.storage_offset() + last + 1) * x.itemsize
-
-    (start, stop), (low, high) = span(a), span(b)
-    return bool(start < high and low < stop)
+def _sharing(leaves: Sequence[Any], writes: Sequence[int]) -> Any:
+    """Where the arguments overlap. A graph then serves only their sizes."""
+    groups = enumerate(overlapping(leaves, writes))
+    views = {at: _view(leaves[at], number) for number, group in groups for at in group}
+    return sharing_of([*map(views.get, range(len(leaves)))], writes) if views else ()
 
 
 def _view(tensor: torch.Tensor, storage: int) -> _core.View:

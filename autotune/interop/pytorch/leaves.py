@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -67,11 +66,10 @@ def _hint(value: Any) -> Any:
     return SYMBOLS[type(value)](known.xreplace(dict.fromkeys(known.free_symbols, _ANY_SIZE)))
 
 
-def sharing_memory(leaves: Sequence[Any], written: Sequence[int]) -> list[int]:
-    """The written leaves, and the other tensors that have the storage of one of them."""
-    return [
-        at
-        for at, leaf in enumerate(leaves)
-        if isinstance(leaf, torch.Tensor)
-        and (at in written or any(torch._C._is_alias_of(leaf, leaves[x]) for x in written))
-    ]
+def is_unknown(leaf: Any) -> bool:
+    """Whether a graph can have no guard on its value, or on one of its sizes."""
+    if isinstance(leaf, Boxed):
+        return leaf.symbol is None or is_unknown(leaf.symbol)
+    if isinstance(leaf, torch.Tensor):
+        return any(map(is_unknown, leaf.shape))
+    return type(leaf) in SYMBOLS and leaf.node.hint is None

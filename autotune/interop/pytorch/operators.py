@@ -21,8 +21,8 @@ from autotune.cache.keys import digest
 from autotune.interop import abstract
 from autotune.interop.abstract import ArrayType, NumberType, flattened, unflattened
 from autotune.interop.invocation import Invocation
-from autotune.interop.pytorch import watches
-from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, sharing_memory, type_of
+from autotune.interop.pytorch import aliases, watches
+from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, type_of
 from autotune.interop.pytorch.signatures import Signature, signature_of
 from autotune.runtime.pytorch import is_observed
 
@@ -55,12 +55,22 @@ def run(call: Invocation) -> Any:
         return call.run()
     signature = signature_of(call)
     watches.of(call.kernel).add(signature.effects.guards)
-    # The compiler may give a written tensor new memory, and those that share it must follow.
-    written = sharing_memory(call.leaves, signature.effects.writes)
-    slots = [_Slot("written") if at in written else _slot(x) for at, x in enumerate(call.leaves)]
+    leaves, writes = call.leaves, signature.effects.writes
+    # Inductor cannot compile an operator that writes, and has complex tensors.
+    given = [torch.view_as_real(x) if _is_complex(x) else x for x in leaves]
+    written = aliases.writable(given, writes)
+    slots = [_Slot("written") if at in written else _slot(x) for at, x in enumerate(leaves)]
     if (key := repr(slots)) not in signature.operators:
         signature.operators[key] = Operator(signature, slots)
-    return signature.operators[key](call.leaves)
+    result = signature.operators[key]([written.get(at, x) for at, x in enumerate(given)])
+    for at in writes:
+        if written[at] is not given[at]:
+            given[at].copy_(written[at])
+    return result
+
+
+def _is_complex(leaf: Any) -> bool:
+    return isinstance(leaf, torch.Tensor) and leaf.is_complex()
 
 
 def _slot(leaf: Any) -> _Slot:
@@ -88,6 +98,8 @@ class Operator:
         self._example, self._outputs = signature.example, signature.outputs
         places = {name: [at for at, x in enumerate(slots) if x.group == name] for name in _SCHEMA}
         self._groups = {name: each for name, each in places.items() if each}
+        leaves = self._example.leaves
+        self._complex = [at for at in signature.tensors if leaves[at].dtype.startswith("complex")]
         self._checked: dict[object, tuple[tuple[Any, ...], list[ArrayType]]] = {}
         self._overload = self._define()
 
@@ -128,7 +140,8 @@ class Operator:
             for name, places in self._groups.items()
         )
         outputs = zip(self._outputs, flattened(self._overload(*lists)), strict=True)
-        values = (x.item() if isinstance(kind, NumberType) else x for kind, x in outputs)
+        tensors = ((kind, _joined(x, kind.dtype)) for kind, x in outputs)
+        values = (x.item() if isinstance(kind, NumberType) else x for kind, x in tensors)
         return unflattened(self._signature.effects.result, values)
 
     def _leaves(self, lists: Sequence[Sequence[Any]], *, unboxes: bool = False) -> list[Any]:
@@ -140,6 +153,8 @@ class Operator:
                 elif type(value) in (int, float):
                     value = leaves[at](value)
                 leaves[at] = value
+        for at in self._complex:
+            leaves[at] = torch.view_as_complex(leaves[at])
         return leaves
 
     def _tensors(self, result: Any) -> list[torch.Tensor]:
@@ -177,6 +192,8 @@ class Operator:
             return self._overload(*lists)
 
     def _launch(self, *lists: Sequence[Any]) -> Any:
+        if "written" in self._groups and "read" in self._groups:
+            lists = lists[0], aliases.apart(lists[1], lists[0]), *lists[2:]
         leaves = self._leaves(lists, unboxes=True)
         known = self._checked.get(key := self._signature.key(leaves))
         if known is None or not _core.guards_hold(known[0]):
@@ -197,7 +214,7 @@ class Operator:
         now = abstract.evaluate(self._example.with_leaves(types))
         got = [(type(x), x.dtype, getattr(x, "shape", ())) for x in flattened(now.result)]
         wanted = [(type(k), x.dtype, x.shape) for k, x in zip(self._outputs, expected, strict=True)]
-        if got != wanted or not {*now.writes} <= {*self._groups.get("written", ())}:
+        if got != wanted or not {*now.writes} <= {*signature.effects.writes}:
             raise RuntimeError(
                 f"the kernel {kernel.__name__} would write or return something other than when "
                 "this graph was traced, since a size, a number, its code or a value that it "
@@ -206,7 +223,12 @@ class Operator:
         return now.guards, expected
 
 
-def _packed(tensors: Sequence[torch.Tensor]) -> Any:
+def _joined(tensor: torch.Tensor, dtype: str) -> torch.Tensor:
+    return torch.view_as_complex(tensor) if dtype.startswith("complex") else tensor
+
+
+def _packed(results: Sequence[torch.Tensor]) -> Any:
+    tensors = [torch.view_as_real(x) if x.is_complex() else x for x in results]
     return tuple(tensors) if len(tensors) > 1 else tensors[0] if tensors else None
 
 

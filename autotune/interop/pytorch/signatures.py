@@ -13,7 +13,8 @@ from autotune.interop import abstract
 from autotune.interop.abstract import ArrayType, flattened
 from autotune.interop.generic import Generic
 from autotune.interop.invocation import Invocation
-from autotune.interop.pytorch.leaves import Boxed, example_of, type_of
+from autotune.interop.pytorch.leaves import Boxed, example_of, is_unknown, type_of
+from autotune.kernels.loop.kernel import LoopKernel
 from autotune.runtime.pytorch import is_observed
 
 _MOST_SIGNATURES = 32  # for one kind of call
@@ -23,11 +24,12 @@ _MOST_SIZES = 256  # that a signature remembers
 def signature_of(call: Invocation) -> Signature:
     """If the call is being traced, its graph is guarded to keep to this one."""
     example, form = call.with_leaves(map(example_of, call.leaves)), call.form
-    kind = form, form and form.constants, tuple(map(_kind_of, example.leaves))
+    has_unknowns = is_observed() and any(map(is_unknown, call.leaves))
+    kind = form, form and form.constants, has_unknowns, tuple(map(_kind_of, example.leaves))
     known = call.kernel._signatures.get(kind, ())
     found = next((each for each in known if each.serves(example.leaves)), None)
     if found is None:
-        found = Signature(example)
+        found = Signature(example, has_unknowns)
         call.kernel._signatures[kind] = (found, *known[: _MOST_SIGNATURES - 1])
     if is_observed():
         found.guard(call.leaves)
@@ -41,9 +43,11 @@ def _kind_of(leaf: Any) -> object:
 
 
 class Signature:
-    def __init__(self, example: Invocation) -> None:
+    def __init__(self, example: Invocation, has_unknowns: bool) -> None:
         self.example = example
         self.effects = abstract.evaluate(example, is_generic=True)
+        if has_unknowns and isinstance(example.kernel, LoopKernel):
+            self.effects = self.effects._replace(writes=abstract.possible_writes(example))
         self.outputs = list(flattened(self.effects.result))
         self.generic = Generic(self.effects, example.leaves)
         self.tensors = [at for at, x in enumerate(example.leaves) if isinstance(x, ArrayType)]
