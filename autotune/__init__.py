@@ -36,6 +36,7 @@ if _TYPE_CHECKING:
     from autotune.inspection.history import reports
     from autotune.inspection.measure import Benchmark, benchmark
     from autotune.inspection.orders import compare_layouts
+    from autotune.interop.vjp import vjp
     from autotune.kernels.loop.kernel import from_pystencils, kernel, stencil
     from autotune.philox import rng
     from autotune.report import Report, Trial
@@ -58,6 +59,7 @@ _HOMES = {
     "search": "tuning.search.search",
     "stencil": "kernels.loop.kernel",
     "synchronize": "runtime.faults",
+    "vjp": "interop.vjp",
 }
 
 __all__ = [
@@ -95,6 +97,7 @@ __all__ = [
     "stats",
     "stencil",
     "synchronize",
+    "vjp",
 ]
 
 if not _TYPE_CHECKING:

@@ -6,9 +6,10 @@
     python tests/support/fuzz.py --time-loops --device cuda
     python tests/support/fuzz.py --serial-loops --device warps
     python tests/support/fuzz.py --small-arrays --count 500
+    python tests/support/fuzz.py --gradients --device interpreter
 
 A case is one loop in one configuration, one whole program at one size, or one time loop in one
-configuration for some steps.
+configuration for some steps; or, for gradients, one direction.
 A crash or a hang fails its seed, and the run goes on.
 """
 
@@ -31,6 +32,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from checker import Check
+from gradient_checker import GradientCheck
 from program_checker import ProgramCheck
 from random_columns import ColumnCheck
 from random_serial_loops import SerialLoopCheck
@@ -48,6 +50,7 @@ CHECKS = {
     "--serial-loops": SerialLoopCheck,
     "--columns": ColumnCheck,
     "--small-arrays": SmallArrayCheck,
+    "--gradients": GradientCheck,
 }
 
 

@@ -36,12 +36,14 @@ def info(array):
     return ArrayInfo(array.dtype.name, array.shape, strides, phase, readonly, ("cpu", address))
 
 
-def plan(definition, arguments, way=WAYS[0], *, is_generic=False):
+def plan(definition, arguments, way=WAYS[0], *, is_generic=False, form=None):
     """The trace, and the program to run."""
     unrolled = set()
     while True:
         try:
-            trace = definition.trace(describe(arguments), unrolled, is_generic=is_generic)
+            trace = definition.trace(
+                describe(arguments), unrolled, is_generic=is_generic, form=form
+            )
             return trace, transformed(trace.program, way)
         except symbolic.Undecided as undecided:
             if undecided.loop is None or undecided.loop.key in unrolled:

@@ -13,7 +13,7 @@ from autotune import ir
 from autotune.analysis.aliases import with_aliases
 from autotune.ir.build import nodes
 from autotune.ir.text import Level
-from autotune.kernels.loop.kernel import _described
+from autotune.kernels.loop.leaves import described
 from autotune.kernels.loop.problem import LoopProblem
 from autotune.passes import pipeline
 from autotune.runtime.options import Options
@@ -49,7 +49,7 @@ class Lowering:
     ) -> None:
         self._session = kernel._open(arguments, Options(device="sm_90"))  # owns the views
         views = self._session.arguments
-        program = kernel._description.trace([_described(*pair) for pair in views.items()]).program
+        program = kernel._description.trace([described(*pair) for pair in views.items()]).program
         program = with_aliases(program)
         (nest,) = program.nests
         self.steps: dict[str, Level] = {"trace": program}
