@@ -7,6 +7,7 @@ import functools
 import os
 import subprocess
 import sys
+import warnings
 from importlib import import_module
 
 import numpy as np
@@ -134,6 +135,66 @@ def test_a_call_is_part_of_the_graph(pytorch, use):
     for _ in range(2):
         check(pytorch, compiled, function, pytorch.random(5, 6))
     assert pytorch.graphs == 1
+
+
+def test_inductor_keeps_views_and_copies_apart(pytorch):
+    """Each of these goes wrong in silence if the operator just says which tensors it writes."""
+    torch = pytorch.torch
+
+    def function(x, inside, whole, z):
+        increment(row := x[1].clone())
+        increment(x[2, 1:])
+        old = inside.clone()
+        increment(inside)
+        bump_then_read(whole, whole.clone(), first := torch.empty_like(whole))
+        bump_then_read(y := x * 2, y.detach(), second := torch.empty_like(x))
+        increment(z)
+        return row * 2, old + inside, first, second
+
+    def outcome(function):
+        x = torch.arange(60.0, device=pytorch.device).view(10, 6)
+        given = x[:5].clone(), x[3:], x[6:].clone(), x[0] * 1j
+        return function(*given), given
+
+    options = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}  # those take long
+    with warnings.catch_warnings(action="ignore"):
+        got = outcome(torch.compile(function, fullgraph=True, dynamic=True, options=options))
+    torch.testing.assert_close(got, outcome(function))
+
+
+def test_arguments_and_new_tensors_are_written_in_place(pytorch):
+    schemas = []
+
+    def compiler(graph, inputs):
+        schemas.extend(x.args[0]._schema for x in graph.graph.nodes if "auto_func" in x.name)
+        return graph
+
+    def function(x):
+        scale(x[1:], out := pytorch.torch.empty_like(x[1:]))
+        increment(out)
+        increment(x)
+        increment(x[1:])
+        return out
+
+    backend = import_module("torch._dynamo.backends.common").aot_autograd(fw_compiler=compiler)
+    compiled = pytorch.torch.compile(function, fullgraph=True, backend=backend)
+    with warnings.catch_warnings(action="ignore"):
+        check(pytorch, compiled, function, pytorch.random(5))
+    assert [each.is_mutable for each in schemas] == [True] * 3, "all but the view"
+
+
+def test_a_number_that_no_guard_can_see_may_choose_what_is_written(pytorch):
+    @at.kernel
+    def either(x, y, test):
+        (x if test > 0.5 else y)[:] = test
+
+    def function(x, test):
+        either(x, y := x * 2, test)
+        return y
+
+    compiled = pytorch.compile(function)
+    for test in np.float32([0.1, 0.9]):
+        check(pytorch, compiled, function, pytorch.random(3), test)
 
 
 def test_a_raw_kernel_is_part_of_the_graph(pytorch, raw):

@@ -6,6 +6,7 @@ the tensor then takes over that output's history. No data moves for that.
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,11 +17,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from autotune import _core
 from autotune.errors import KernelError
+from autotune.frontend.host.copies import Sharing
 from autotune.interop.abstract import ArrayType, flattened, unflattened
 from autotune.interop.invocation import Invocation
 from autotune.interop.pytorch import watches
-from autotune.interop.pytorch.aliases import overlapping
-from autotune.interop.pytorch.leaves import example_of, is_unknown
+from autotune.interop.pytorch.aliases import overlaps
+from autotune.interop.pytorch.leaves import dtype_name, is_unknown, order_of
 from autotune.interop.pytorch.operators import run
 from autotune.interop.pytorch.signatures import Signature, signature_of
 from autotune.kernels.base import Kernel
@@ -46,8 +48,9 @@ def record(call: Invocation) -> Any:
     tape = _Tape(call, signature, wanted)
     values = _Node.apply(tape, call, *(leaves[at] for at in wanted))
     for at, new in zip(writes, values, strict=False):
-        if new.requires_grad:  # a tracer sees what copy_ means, but that has zeros as a gradient
-            (torch.Tensor.copy_ if is_observed() else _Overwrite.apply)(leaves[at], new)
+        if new.requires_grad:
+            is_plain = not (is_observed() or leaves[at]._is_view())
+            (_Overwrite.apply if is_plain else torch.Tensor.copy_)(leaves[at], new)
     return unflattened(signature.effects.result, iter(values[len(writes) :]))
 
 
@@ -133,7 +136,8 @@ class _Node(torch.autograd.Function):
 
 
 class _Overwrite(torch.autograd.Function):
-    """Like `copy_`, from a tensor with the same memory."""
+    """Like `copy_` from a tensor with the same memory, but it makes no zeros as the old values'
+    gradient. For a view, PyTorch would then drop that of the rest of its base too."""
 
     @staticmethod
     def forward(context: Any, tensor: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
@@ -179,22 +183,16 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
 
 def _blank(tensor: torch.Tensor) -> Callable[[], torch.Tensor]:
     """Makes a stand-in for a tensor that the adjoint does not read, but lays a gradient out by."""
-    shape, dtype, device, strides = tensor.shape, tensor.dtype, tensor.device, example_of(tensor)[2]
-    order = sorted(range(len(shape)), key=lambda axis: -strides[axis]) if all(strides) else None
-    return lambda: torch.empty_permuted(
-        shape, order or range(len(shape)), dtype=dtype, device=device
-    )
+    kind = {"dtype": tensor.dtype, "device": tensor.device}
+    return functools.partial(torch.empty_permuted, tensor.shape, order_of(tensor), **kind)
 
 
-def _sharing(leaves: Sequence[Any], writes: Sequence[int]) -> Any:
-    """Where the arguments overlap. A graph then serves only their sizes."""
-    groups = enumerate(overlapping(leaves, writes))
-    views = {at: _view(leaves[at], number) for number, group in groups for at in group}
-    return sharing_of([*map(views.get, range(len(leaves)))], writes) if views else ()
-
-
-def _view(tensor: torch.Tensor, storage: int) -> _core.View:
-    size, dtype = tensor.itemsize, example_of(tensor).dtype
-    shape, strides = [*map(int, tensor.shape)], [int(n) * size for n in tensor.stride()]
-    offset = int(tensor.storage_offset()) * size
-    return _core.View(offset, shape, strides, dtype, ("cpu", 0), handle=storage + 1)
+def _sharing(leaves: Sequence[Any], writes: Sequence[int]) -> Sharing:
+    """Of the tensors whose spans meet, those that have elements in common."""
+    views: list[Any] = [None] * len(leaves)
+    for number, group in enumerate(overlaps(leaves, writes), 1):
+        for at, start, shape, strides in group:
+            size, dtype = leaves[at].itemsize, dtype_name(leaves[at].dtype)
+            steps = [n * size for n in strides]
+            views[at] = _core.View(start * size, shape, steps, dtype, ("cpu", 0), handle=number)
+    return sharing_of(views, writes)

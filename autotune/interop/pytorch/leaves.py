@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -64,6 +66,16 @@ def _hint(value: Any) -> Any:
         return SYMBOLS[type(value)](node.hint)
     known = node.expr.xreplace(node.shape_env.var_to_val)
     return SYMBOLS[type(value)](known.xreplace(dict.fromkeys(known.free_symbols, _ANY_SIZE)))
+
+
+def order_of(tensor: torch.Tensor) -> tuple[int, ...]:
+    """Its axes, slowest first. Those of a broadcast count as slow."""
+    strides = [_hint(each) or math.inf for each in tensor.stride()]
+    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
+
+
+def empty(like: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+    return torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device)
 
 
 def is_unknown(leaf: Any) -> bool:

@@ -18,11 +18,12 @@ import torch
 
 from autotune import _core, ir
 from autotune.cache.keys import digest
+from autotune.frontend.host.copies import Sharing
 from autotune.interop import abstract
 from autotune.interop.abstract import ArrayType, NumberType, flattened, unflattened
 from autotune.interop.invocation import Invocation
 from autotune.interop.pytorch import aliases, watches
-from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, type_of
+from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, empty, order_of, type_of
 from autotune.interop.pytorch.signatures import Signature, signature_of
 from autotune.runtime.pytorch import is_observed
 
@@ -49,28 +50,37 @@ class _Slot(NamedTuple):
     """The type of a number, or the constant."""
 
 
+class _Way(NamedTuple):
+    """How an operator takes a call."""
+
+    slots: tuple[_Slot, ...]
+    copied: dict[int, tuple[int, ...]]
+    """If it writes copies, and returns those before the results: the order of each one's axes."""
+    sharing: Sharing
+
+
 def run(call: Invocation) -> Any:
     """As an operator, if anything is there to see one."""
     if not is_observed():
         return call.run()
     signature = signature_of(call)
     watches.of(call.kernel).add(signature.effects.guards)
-    leaves, writes = call.leaves, signature.effects.writes
-    # Inductor cannot compile an operator that writes, and has complex tensors.
-    given = [torch.view_as_real(x) if _is_complex(x) else x for x in leaves]
-    written = aliases.writable(given, writes)
-    slots = [_Slot("written") if at in written else _slot(x) for at, x in enumerate(leaves)]
-    if (key := repr(slots)) not in signature.operators:
-        signature.operators[key] = Operator(signature, slots)
-    result = signature.operators[key]([written.get(at, x) for at, x in enumerate(given)])
-    for at in writes:
-        if written[at] is not given[at]:
-            given[at].copy_(written[at])
-    return result
+    way = _way_of(call.leaves, signature)
+    if (key := repr(way)) not in signature.operators:
+        signature.operators[key] = Operator(signature, way)
+    return signature.operators[key](call.leaves)
 
 
-def _is_complex(leaf: Any) -> bool:
-    return isinstance(leaf, torch.Tensor) and leaf.is_complex()
+def _way_of(leaves: Sequence[Any], signature: Signature) -> _Way:
+    writes, slots = signature.effects.writes, [*map(_slot, leaves)]
+    sharing = aliases.overlaps(leaves, writes)
+    arrays = (*(signature.example.leaves[at] for at in signature.tensors), *signature.outputs)
+    is_complex = any(each.dtype.startswith("complex") for each in arrays)  # Inductor would fail
+    if sharing or is_complex or not all(aliases.can_write_in_place(leaves[at]) for at in writes):
+        return _Way(tuple(slots), {at: order_of(leaves[at]) for at in writes}, sharing)
+    return _Way(
+        tuple(_Slot("written") if at in writes else x for at, x in enumerate(slots)), {}, ()
+    )
 
 
 def _slot(leaf: Any) -> _Slot:
@@ -93,23 +103,25 @@ _PASSED: dict[str, Callable[[Any], Any]] = {
 
 
 class Operator:
-    def __init__(self, signature: Signature, slots: Sequence[_Slot]) -> None:
-        self._signature, self._slots = signature, slots
+    def __init__(self, signature: Signature, way: _Way) -> None:
+        self._signature, self._way = signature, way
         self._example, self._outputs = signature.example, signature.outputs
-        places = {name: [at for at, x in enumerate(slots) if x.group == name] for name in _SCHEMA}
+        slots = list(enumerate(way.slots))
+        places = {name: [at for at, x in slots if x.group == name] for name in _SCHEMA}
         self._groups = {name: each for name, each in places.items() if each}
-        leaves = self._example.leaves
-        self._complex = [at for at in signature.tensors if leaves[at].dtype.startswith("complex")]
         self._checked: dict[object, tuple[tuple[Any, ...], list[ArrayType]]] = {}
         self._overload = self._define()
 
     def _define(self) -> Any:
         parameters = ", ".join(f"{_SCHEMA[name]} {name}" for name in self._groups)
-        schema = f"({parameters}) -> ({', '.join(['Tensor'] * len(self._outputs))})"
+        count = len(self._way.copied) + len(self._outputs)
+        schema = f"({parameters}) -> ({', '.join(['Tensor'] * count)})"
         tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
         tags += [] if self._can_be_captured() else [torch.Tag.cudagraph_unsafe]
         kinds = [type(each).__name__ for each in self._outputs]
-        facts = digest(schema, self._groups, kinds, repr(tags), self._signature.generic.text)
+        facts = digest(
+            schema, self._groups, self._way.copied, kinds, repr(tags), self._signature.generic.text
+        )
         label = re.sub("^[^A-Za-z]+|[^A-Za-z0-9]+", "_", self._example.kernel.__name__).strip("_")
         stem = f"{label or 'kernel'}_{facts[:16]}"
         name = f"{stem}_{next(_serials[stem])}"
@@ -118,7 +130,7 @@ class Operator:
         _library.impl(name, self._record, "Autograd")
         torch.library.register_fake(f"autotune::{name}", self._fake, lib=_library)
         overload = getattr(torch.ops.autotune, name).default
-        if not (self._outputs or "written" in self._groups):  # it is there to print, or to assert
+        if not (count or "written" in self._groups):  # it is there to print, or to assert
             torch.fx.node.has_side_effect(overload)
         return overload
 
@@ -139,13 +151,15 @@ class Operator:
             [_PASSED[name](leaves[at]) if name in _PASSED else leaves[at] for at in places]
             for name, places in self._groups.items()
         )
-        outputs = zip(self._outputs, flattened(self._overload(*lists)), strict=True)
-        tensors = ((kind, _joined(x, kind.dtype)) for kind, x in outputs)
-        values = (x.item() if isinstance(kind, NumberType) else x for kind, x in tensors)
+        outputs = flattened(self._overload(*lists))
+        for at in self._way.copied:
+            leaves[at].copy_(next(outputs))
+        pairs = zip(self._outputs, outputs, strict=True)
+        values = (x.item() if isinstance(kind, NumberType) else x for kind, x in pairs)
         return unflattened(self._signature.effects.result, values)
 
     def _leaves(self, lists: Sequence[Sequence[Any]], *, unboxes: bool = False) -> list[Any]:
-        leaves = [slot.of for slot in self._slots]
+        leaves = [slot.of for slot in self._way.slots]
         for (name, places), values in zip(self._groups.items(), lists, strict=True):
             for at, value in zip(places, values, strict=True):
                 if name == "boxed":
@@ -153,17 +167,23 @@ class Operator:
                 elif type(value) in (int, float):
                     value = leaves[at](value)
                 leaves[at] = value
-        for at in self._complex:
-            leaves[at] = torch.view_as_complex(leaves[at])
         return leaves
 
-    def _tensors(self, result: Any) -> list[torch.Tensor]:
-        return [
+    def _call(self, leaves: Sequence[Any], expected: Sequence[ArrayType] = ()) -> Any:
+        _, copied, sharing = self._way
+        new = {at: empty(leaves[at], order) for at, order in copied.items()}
+        given = aliases.in_buffers(leaves, sharing) if sharing else {}
+        given |= {at: x.copy_(leaves[at]) for at, x in new.items() if at not in given}
+        call = self._example.with_leaves(map(given.get, itertools.count(), leaves))
+        results = [
             torch.tensor(x, dtype=getattr(torch, kind.dtype), device="cpu")
             if isinstance(kind, NumberType)
             else x
-            for kind, x in zip(self._outputs, flattened(result), strict=True)
+            for kind, x in zip(self._outputs, flattened(call.run()), strict=True)
         ]
+        results[: len(expected)] = map(_laid_out, results, expected)
+        written = (x if x is given[at] else x.copy_(given[at]) for at, x in new.items())
+        return _packed(*written, *results)
 
     # Its implementations.
 
@@ -171,23 +191,22 @@ class Operator:
         leaves, signature = self._leaves(lists), self._signature
         signature.guard(leaves)
         device = leaves[signature.tensors[0]].device
-        return _packed(
-            [
-                torch.empty_strided(
-                    x.shape,
-                    x.strides or (),
-                    dtype=getattr(torch, x.dtype),
-                    device="cpu" if isinstance(kind, NumberType) else device,
-                )
-                for kind, x in zip(self._outputs, signature.results_for(leaves), strict=True)
-            ]
+        new = (empty(leaves[at], order) for at, order in self._way.copied.items())
+        results = (
+            torch.empty_strided(
+                x.shape,
+                x.strides or (),
+                dtype=getattr(torch, x.dtype),
+                device="cpu" if isinstance(kind, NumberType) else device,
+            )
+            for kind, x in zip(self._outputs, signature.results_for(leaves), strict=True)
         )
+        return _packed(*new, *results)
 
     def _record(self, *lists: Sequence[Any]) -> Any:
-        """A graph that was traced without gradients may be given tensors that require them."""
+        """An exported graph may be given tensors that require grad."""
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*lists):
-            leaves = self._leaves(lists, unboxes=True)
-            return _packed(self._tensors(self._example.with_leaves(leaves).run()))
+            return self._call(self._leaves(lists, unboxes=True))
         with torch._C._AutoDispatchBelowAutograd():
             return self._overload(*lists)
 
@@ -200,8 +219,7 @@ class Operator:
             if len(self._checked) >= _MOST_SIZES:
                 self._checked.clear()
             known = self._checked[key] = self._check([*map(type_of, leaves)])
-        results = self._tensors(self._example.with_leaves(leaves).run())
-        return _packed([*map(_laid_out, results, known[1])])
+        return self._call(leaves, known[1])
 
     def _check(self, types: Sequence[Any]) -> tuple[tuple[Any, ...], list[ArrayType]]:
         """That the call does what the graph counts on. Gives guards on that, and the results."""
@@ -223,13 +241,8 @@ class Operator:
         return now.guards, expected
 
 
-def _joined(tensor: torch.Tensor, dtype: str) -> torch.Tensor:
-    return torch.view_as_complex(tensor) if dtype.startswith("complex") else tensor
-
-
-def _packed(results: Sequence[torch.Tensor]) -> Any:
-    tensors = [torch.view_as_real(x) if x.is_complex() else x for x in results]
-    return tuple(tensors) if len(tensors) > 1 else tensors[0] if tensors else None
+def _packed(*tensors: torch.Tensor) -> Any:
+    return tensors if len(tensors) > 1 else tensors[0] if tensors else None
 
 
 def _laid_out(result: torch.Tensor, expected: ArrayType) -> torch.Tensor:
