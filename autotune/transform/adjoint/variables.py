@@ -67,10 +67,12 @@ def with_variables(body: ir.Body, workspace: Workspace) -> ir.Body:
     def change(statement: ir.Statement) -> ir.Body:
         if not isinstance(statement, ir.Create):
             return workspace.moved((statement,), places)
-        if (array := statement.array) in seen:
+        if (array := statement.array) in moving:
+            return ()
+        if array in seen:
             places[array] = Place(workspace.like(array))
         seen.add(array)
-        return () if array in moving else (ir.Create(places.get(array, Place(array)).root),)
+        return (ir.Create(places.get(array, Place(array)).root),)
 
     body = ir.rewrite(body, ir.Create | ir.Run | ir.Fetch, change)
     return *map(ir.Create, memories.values()), *rebinding(memories), *body
