@@ -14,7 +14,7 @@ from autotune.frontend.host.copies import Share, Sharing
 from autotune.kernels.base import Kernel
 from autotune.kernels.loop import variants
 from autotune.kernels.loop.kernel import LoopKernel
-from autotune.runtime.dynamo import untraced
+from autotune.runtime.dynamo import folded, untraced
 from autotune.runtime.views import at_address, overlap
 
 _FOR_ITS_OWN_LOOPS = ("block", "config", "fuse_steps")  # options that an adjoint does not inherit
@@ -37,7 +37,7 @@ class Derivative(NamedTuple):
     """Returns the positions of the leaves whose new values the pure kernel returns."""
 
 
-@untraced
+@folded
 def pure_of(kernel: Kernel) -> Kernel:
     from autotune.kernels.raw.pure import PureRawKernel
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any, SupportsIndex, overload
 
@@ -17,7 +16,7 @@ from autotune.kernels.call import Call
 from autotune.kernels.loop.arguments import take_apart
 from autotune.kernels.loop.call import plan_call
 from autotune.kernels.loop.leaves import described
-from autotune.runtime.dynamo import untraced
+from autotune.runtime.dynamo import folded, is_tracing, untraced
 from autotune.runtime.options import Options, Settings, check
 from autotune.targets.builder import Builder
 
@@ -39,7 +38,7 @@ class _Methods(dict["LoopKernel", "LoopKernel"]):
 
 class LoopKernel(Kernel):
     _description: Definition
-    _unbound: LoopKernel | None = None
+    _unbound: MethodKernel | None = None
 
     def __init__(self, name: str, definition: Definition, settings: Settings) -> None:
         super().__init__(name, definition, settings)
@@ -50,27 +49,6 @@ class LoopKernel(Kernel):
         """The kernel as plain Python, for NumPy arrays. It defines the result."""
         self._follow_edits()
         return self._description.py_func
-
-    def __get__(self, instance: object, owner: type | None = None) -> LoopKernel:
-        """As a method: `self` is captured, so that its attributes are compiled in."""
-        if instance is None or next(iter(self.__signature__.parameters), None) != "self":
-            return self
-        if not hasattr(instance, "__dict__"):
-            raise TypeError(
-                f"{self.__name__}: a method's kernel is kept in its instance's __dict__; give "
-                f"{type(instance).__name__} no __slots__, or list '__dict__' among them"
-            )
-        methods: _Methods | None = vars(instance).get(_METHODS)
-        # A copy of the instance brings its original's along.
-        if methods is None or methods.instance is not instance:
-            methods = vars(instance)[_METHODS] = _Methods(instance)
-        return methods.get(self) or methods.setdefault(self, self._bound_to(instance))
-
-    @untraced
-    def _bound_to(self, instance: object) -> LoopKernel:
-        bound = _named(self._description.renewed({"self": instance}), self._settings)
-        bound._unbound = self
-        return bound
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         if self._unbound is None or self._parent:
@@ -112,30 +90,69 @@ class LoopKernel(Kernel):
         )
 
 
+class MethodKernel(LoopKernel):
+    """Its first parameter is `self`, which is captured, so that its attributes are compiled in.
+
+    Only these have a `__get__`, since Dynamo cannot read an instance's attribute that has one.
+    """
+
+    def __get__(self, instance: object, owner: type | None = None) -> LoopKernel:
+        if instance is None:
+            return self
+        return (_folded_method_of if is_tracing() else _method_of)(self, instance)
+
+    @untraced
+    def _bound_to(self, instance: object) -> LoopKernel:
+        bound = _named(self._description.renewed({"self": instance}), self._settings)
+        bound._unbound = self
+        return bound
+
+
 class WrappedKernel(LoopKernel):
     """Its function has other decorators. Their wrappers run in Python, around the launch."""
 
-    @untraced
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._wrappers()(*args, **kwargs)
+
+    @folded
+    def _wrappers(self) -> Function:
         definition = self._description
         instances = tuple(definition.bound.values())
 
         def launch(*given: Any, **keywords: Any) -> Any:
-            if any(map(operator.is_not, given, instances)):
+            if any(a is not b for a, b in zip(given, instances, strict=False)):
                 raise TypeError(f"{self.__name__}: its wrapper must pass `self` on as it is")
             return LoopKernel.__call__(self, *given[len(instances) :], **keywords)
 
-        return rewrapped(definition.function, launch)(*instances, *args, **kwargs)
+        return functools.partial(rewrapped(definition.function, launch), *instances)
 
 
-def _method_of(kernel: LoopKernel, instance: object) -> LoopKernel:
-    return kernel.__get__(instance)
+class WrappedMethodKernel(MethodKernel, WrappedKernel):
+    pass
+
+
+def _method_of(kernel: MethodKernel, instance: object) -> LoopKernel:
+    if not hasattr(instance, "__dict__"):
+        raise TypeError(
+            f"{kernel.__name__}: a method's kernel is kept in its instance's __dict__; give "
+            f"{type(instance).__name__} no __slots__, or list '__dict__' among them"
+        )
+    methods: _Methods | None = vars(instance).get(_METHODS)
+    # A copy of the instance brings its original's along.
+    if methods is None or methods.instance is not instance:
+        methods = vars(instance)[_METHODS] = _Methods(instance)
+    return methods.get(kernel) or methods.setdefault(kernel, kernel._bound_to(instance))
+
+
+_folded_method_of = folded(_method_of)
 
 
 def _named(definition: Definition, settings: Settings) -> LoopKernel:
     function = definition.function
     is_wrapped = definition.source.function is not layers(function)[0]
-    made = (WrappedKernel if is_wrapped else LoopKernel)(function.__name__, definition, settings)
+    is_method = next(iter(definition.signature.parameters), None) == "self"
+    kinds = (MethodKernel, WrappedMethodKernel) if is_method else (LoopKernel, WrappedKernel)
+    made = kinds[is_wrapped](function.__name__, definition, settings)
     functools.update_wrapper(made, function, updated=())
     return made
 
