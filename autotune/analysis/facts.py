@@ -51,7 +51,7 @@ def analyse(nest: ir.Nest, program: ir.Program) -> Facts:
     for site in sites:
         if site.writes and layouts[site.array.position].readonly:
             raise ValueError(
-                f"argument '{site.array.label}' is read-only, but the kernel writes to it\n"
-                f"  {site.element.location}"
+                f"argument '{site.array.label}' is read-only, but the kernel writes to it"
+                f"{ir.USE_PURE * site.array.is_argument}\n  {site.element.location}"
             )
     return Facts(nest, layouts, integers, Footprints(nest, integers, layouts), site_of, sites)

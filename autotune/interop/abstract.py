@@ -19,7 +19,7 @@ from autotune.kernels.base import Kernel, Session
 from autotune.kernels.loop.kernel import LoopKernel
 from autotune.kernels.loop.problem import LoopProblem
 from autotune.kernels.loop.variants import Variant, written_anyhow
-from autotune.kernels.raw.pure import PureRawKernel, _Copying
+from autotune.kernels.raw.pure import PureRawKernel, Copying
 from autotune.runtime.options import resolve
 from autotune.runtime.steps import positions
 from autotune.tuning.problem import UnfitError
@@ -72,7 +72,7 @@ def evaluate(call: Invocation, *, is_generic: bool = False) -> Effects:
         return raw
     form = Form((), call.paths, (None,) * len(call.leaves))
     leaves = [x if isinstance(x, ArrayType) else 0 for x in call.leaves]
-    copies = _of_definition(_Copying(raw.writes), form, leaves, is_generic)
+    copies = _of_definition(Copying(raw.writes), form, leaves, is_generic)
     return copies._replace(guards=raw.guards, deciding=raw.deciding)
 
 

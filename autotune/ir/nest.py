@@ -25,6 +25,10 @@ class Location(NamedTuple):
         return f'File "{self.file}", line {self.line}\n    {self.text}'
 
 
+USE_PURE = "; call the kernel's .pure, which returns the new values"
+"""Ends the message about an argument that is read-only."""
+
+
 @dataclass(frozen=True)
 class Array:
     """An argument, a temporary, a variable that names one of those, or a part of any of them."""

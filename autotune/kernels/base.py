@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, SupportsIndex
 
 from autotune import _core
@@ -239,21 +239,15 @@ class Kernel(_core.Launcher):
         return devices.choose(arguments, options.device)
 
     def _call(
-        self, arguments: dict[str, Any], builder: Builder, options: Options, is_generic: bool
-    ) -> Call:
-        """Checks the arguments, of which the arrays are Views, and poses the problems. With
-        `is_generic`, it is worth planning for other shapes too."""
-        raise NotImplementedError
-
-    def _call_with_form(
         self,
-        form: Form,
         arguments: dict[str, Any],
         builder: Builder,
         options: Options,
         is_generic: bool,
+        form: Form | None,
     ) -> Call:
-        """Like `_call`, for the leaves of structures."""
+        """Checks the arguments, of which the arrays are Views, and poses the problems. With
+        `is_generic`, it is worth planning for other shapes too."""
         raise NotImplementedError
 
     # The cold path.
@@ -349,8 +343,7 @@ class Kernel(_core.Launcher):
         builder = Builder(machine, options.cache_dir)
         objective, guards = identify(options.objective)
         tuner = Tuner(self.__name__, arguments, builder, options, objective)
-        pose = partial(self._call_with_form, form) if form else self._call
-        call = pose(arguments, builder, options, is_generic)
+        call = self._call(arguments, builder, options, is_generic, form)
         return Session(arguments, options, builder, tuner, call, capturing, owners, guards, form)
 
     def _settle(

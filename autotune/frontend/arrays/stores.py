@@ -47,7 +47,8 @@ def check(t: Translator, to: Selection, given: ir.Type, casting: str) -> None:
     whose = "argument" if view.array.is_argument else "the array"
     if t.arrays.is_readonly(view):
         raise Refusal(
-            f"{whose} '{view.label}' is read-only, but the kernel writes to it",
+            f"{whose} '{view.label}' is read-only, but the kernel writes to it"
+            + ir.USE_PURE * view.array.is_argument,
             ValueError,
         )
     if to.indices and not to.are_distinct:

@@ -71,17 +71,12 @@ class LoopKernel(Kernel):
         return take_apart(self.__signature__.parameters, values)
 
     def _call(
-        self, arguments: dict[str, Any], builder: Builder, options: Options, is_generic: bool
-    ) -> Call:
-        return self._call_with_form(None, arguments, builder, options, is_generic)
-
-    def _call_with_form(
         self,
-        form: Form | None,
         arguments: dict[str, Any],
         builder: Builder,
         options: Options,
         is_generic: bool,
+        form: Form | None,
     ) -> Call:
         leaves = [described(*pair) for pair in arguments.items()]
         first = next((each for each in arguments.values() if isinstance(each, View)), None)

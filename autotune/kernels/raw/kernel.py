@@ -16,6 +16,7 @@ from autotune.kernels.raw.launch import Launch
 from autotune.runtime.options import Options, check
 
 if TYPE_CHECKING:
+    from autotune.frontend.forms import Form
     from autotune.kernels.raw.dependencies import Dependencies
     from autotune.kernels.raw.function import Analysis
     from autotune.kernels.raw.where import Condition
@@ -177,7 +178,12 @@ class RawKernel(Kernel):
         return devices.choose(on_device, options.device, self._declaration.platform)
 
     def _call(
-        self, arguments: dict[str, Any], builder: Builder, options: Options, is_generic: bool
+        self,
+        arguments: dict[str, Any],
+        builder: Builder,
+        options: Options,
+        is_generic: bool,
+        form: Form | None,
     ) -> Call:
         from autotune.kernels.raw.guards import recipe_guards
         from autotune.kernels.raw.problem import RawProblem

@@ -9,6 +9,7 @@ from typing import Any
 from autotune import _core, ir
 from autotune._core import View
 from autotune.frontend import Definition, Trace
+from autotune.frontend.arrays.memory import dense_strides
 from autotune.frontend.forms import Form
 from autotune.frontend.host.copies import Copies
 from autotune.ir.symbolic import hint
@@ -33,11 +34,14 @@ class PureRawKernel(RawKernel):
         names = tuple(self.__signature__.parameters)
         given = [*map(_core.read, place_managed(names, values), names)]
         views = [_writable(x) if isinstance(x, View) else x for x in given]
-        session = super()._open_leaves(form, tuple(views), options)
-        (problem,) = session.call.problems
-        config = problem.complete(options.config or {})
-        step = problem.step(config, session.builder.build(problem.source(config)))
-        copies = _plan_copies(session, tuple(sorted(positions(step.writes))))
+        try:
+            session = super()._open_leaves(form, tuple(views), options)
+            written = _written(session)
+        except ValueError:  # it may take only dense arrays, as the copies will be
+            dense = (_writable(x, x, _dense(x)) if isinstance(x, View) else x for x in views)
+            session = super()._open_leaves(form, tuple(dense), options)
+            written = _written(session)
+        copies = _plan_copies(session, views, written)
         for number, (leaf, copy) in enumerate(copies.items()):
             others = (x for x in views if isinstance(x, View) and x is not views[leaf])
             layout = copies.program.layouts[copy.position]
@@ -46,6 +50,18 @@ class PureRawKernel(RawKernel):
                 views[leaf] = _writable(views[leaf], copies.call.memory.extra[number], strides)
         session = super()._open_leaves(form, tuple(views), options)
         return session._replace(call=_PureCall(session, copies))
+
+
+def _written(session: Session) -> tuple[int, ...]:
+    """Only the compiler knows which pointers are const."""
+    (problem,) = session.call.problems
+    config = problem.complete(session.options.config or {})
+    step = problem.step(config, session.builder.build(problem.source(config)))
+    return tuple(sorted(positions(step.writes)))
+
+
+def _dense(view: View) -> list[int]:
+    return [*map(hint, dense_strides(view.shape, view.order[::-1]))]
 
 
 def _writable(view: View, memory: View | None = None, strides: Sequence[int] | None = None) -> View:
@@ -60,7 +76,7 @@ def _nothing() -> None:
     pass
 
 
-class _Copying(Variant):
+class Copying(Variant):
     def __init__(self, written: tuple[int, ...]) -> None:
         super().__init__(Definition(_nothing))
         self._copies = Copies(written)
@@ -78,16 +94,16 @@ class _Copies(dict[int, ir.Array]):
         super().__init__(zip(written, results, strict=True))
 
 
-def _plan_copies(session: Session, written: tuple[int, ...]) -> _Copies:
-    names, values = tuple(session.arguments), tuple(session.arguments.values())
+def _plan_copies(session: Session, values: Sequence[Any], written: tuple[int, ...]) -> _Copies:
+    names = tuple(session.arguments)
     if records := [names[leaf] for leaf in written if values[leaf].record]:
         raise TypeError(f"argument '{records[0]}': a pure raw kernel cannot return records")
     leaves = [described("", x) if isinstance(x, View) else 0 for x in values]
-    first = next((x for x in values if isinstance(x, View)), None)
+    first = next((x.borrowed() for x in values if isinstance(x, View)), None)
     options = session.options._replace(block=None, config=None, fuse=False, fuse_steps=None)
     form = Form((), names, (None,) * len(names))
     call = plan_call(
-        _Copying(written), leaves, first, session.builder, options, is_generic=False, form=form
+        Copying(written), leaves, first, session.builder, options, is_generic=False, form=form
     )
     return _Copies(written, call)
 
