@@ -141,6 +141,15 @@ def torch(cuda):
     return import_framework("torch")
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def pytorch(request, cache_dir, tmp_path_factory, monkeypatch):
+    """Runs the test once on each kind of tensor. These tests share their compiled kernels."""
+    from torch_devices import Compiling
+
+    monkeypatch.setenv("AUTOTUNE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "pytorch"))
+    return Compiling(request.param)
+
+
 @pytest.fixture
 def jax():
     return import_framework("jax")

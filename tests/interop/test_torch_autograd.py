@@ -7,7 +7,6 @@ import weakref
 import numpy as np
 import pytest
 from plain_kernels import fresh, gather, scale
-from torch_devices import pytorch, shared_cache  # noqa: F401
 
 import autotune as at
 
@@ -241,14 +240,14 @@ def test_a_captured_value_must_last_until_backward(pytorch, is_compiled):
 @pytest.mark.filterwarnings("ignore:.*jit.script.* is deprecated")
 def test_what_has_no_derivative_is_refused(pytorch):
     torch, x = pytorch.torch, pytorch.random(6).requires_grad_()
-    with pytest.raises(RuntimeError, match="react.* has no second derivatives"):
+    with pytest.raises(RuntimeError, match=r"react.* has no second derivatives"):
         torch.autograd.grad(react.pure(x, 0.5)[1], x, create_graph=True)
     with pytest.raises(at.KernelError, match="complex"):
         scale(x, pytorch.random(6) * 1j)
-    with pytest.raises(ValueError, match="'x'.*all its arrays are tensors"):
+    with pytest.raises(ValueError, match=r"'x'.*all its arrays are tensors"):
         scale(x.cpu(), np.zeros(6))
     scale(x.detach(), out := pytorch.random(6))
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="'x'.*tangent"):
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match=r"'x'.*tangent"):
         scale(torch.autograd.forward_ad.make_dual(x.detach(), out), out.clone())
 
 
@@ -256,7 +255,7 @@ def test_a_raw_kernel_has_no_gradient(pytorch, raw):
     saxpy = pytorch.raw(raw).saxpy()
     x, y = pytorch.random(8).float().requires_grad_(), pytorch.random(8).float()
     for function in (saxpy, saxpy.pure, pytorch.compile(saxpy, fullgraph=False)):
-        with pytest.raises(ValueError, match="'x'.*requires grad.*raw kernel"):
+        with pytest.raises(ValueError, match=r"'x'.*requires grad.*raw kernel"):
             function(2.0, x, y)
 
 

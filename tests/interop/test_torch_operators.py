@@ -15,7 +15,6 @@ import pytest
 from conftest import import_framework
 from dialects import Dialect
 from plain_kernels import TUNED, fresh, gather, increment, scale
-from torch_devices import pytorch, shared_cache  # noqa: F401
 
 import autotune as at
 
@@ -267,7 +266,7 @@ def test_errors_keep_their_types_or_name_their_cause(pytorch):
     x = pytorch.random(4)
     with pytest.raises(ValueError, match="broadcast"):
         pytorch.compile(lambda x: bump_then_read(x, x, x[1:]), fullgraph=False)(x)
-    with pytest.raises(RuntimeError, match="ValueError.*broadcast"):
+    with pytest.raises(RuntimeError, match=r"ValueError.*broadcast"):
         pytorch.compile(lambda x: bump_then_read(x, x, x[2:]))(x)
 
 
@@ -373,10 +372,8 @@ def test_only_what_needs_no_host_may_be_in_a_graph_of_the_gpu(nvrtc):
 
 
 SCRIPT = """
-import sys
+import os, sys
 import autotune as at
-
-N = int(sys.argv[2])
 
 @at.kernel
 def times(x):
@@ -387,30 +384,29 @@ def tail(x):
     return x[N:] + 1
 
 assert "torch" not in sys.modules
-import torch._inductor.config
+import torch._inductor.compile_fx
 
 torch._inductor.config.cpp.vec_isa_ok = False  # to find out takes half a minute
-x = torch.arange(5.0, device=sys.argv[1])
-for function in (lambda x: times(times(x)), lambda x: tail(tail(x))):
-    result = torch.compile(function, fullgraph=True)(x)
-    print(result.int().tolist(), torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"])
+for N in (1, 2):
+    if os.fork() == 0:  # a process that has never called a kernel
+        for function in (lambda x: times(times(x)), lambda x: tail(tail(x))):
+            result = torch.compile(function, fullgraph=True)(torch.arange(5))
+            hits = torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"]
+            print(result.tolist(), hits, flush=True)
+        os._exit(0)
+    os.wait()
 """
 
 
-def test_inductors_caches_serve_no_other_kernel(pytorch, tmp_path):
-    """PyTorch comes after the kernel, and the first call ever is the compiled one."""
+def test_inductors_caches_serve_no_other_kernel(tmp_path):
+    """PyTorch comes after the kernels. Only `times` keeps its shapes, and so may keep its graph."""
+    import_framework("torch")
     (script := tmp_path / "script.py").write_text(SCRIPT)
     environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
-    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-
-    def run(n):
-        command = [sys.executable, script, pytorch.device, str(n)]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout.splitlines()
-
-    assert run(1) == ["[0, 1, 2, 3, 4] 0", "[4, 5, 6] 0"]
-    assert run(2) == ["[0, 4, 8, 12, 16] 1", "[6] 1"], "only the first has the shapes that it had"
+    environment |= {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    lines = ["[0, 1, 2, 3, 4] 0", "[4, 5, 6] 0", "[0, 4, 8, 12, 16] 1", "[6] 1"]
+    assert done.stdout.splitlines() == lines, done.stderr
 
 
 # On a GPU alone.

@@ -1,4 +1,4 @@
-"""Fixtures that run a test on PyTorch's CPU tensors, and on its CUDA tensors."""
+"""PyTorch on one device, for the tests of autograd and of its compiler."""
 
 import warnings
 from importlib import import_module
@@ -35,13 +35,3 @@ class Compiling(Torch):
         if self.device == "cuda" and dialect.platform != "cuda":
             pytest.skip("an OpenCL kernel takes no CUDA tensor")
         return dialect
-
-
-@pytest.fixture(params=["cpu", "cuda"])
-def pytorch(request, shared_cache):
-    return Compiling(request.param)
-
-
-@pytest.fixture
-def shared_cache(cache_dir, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("AUTOTUNE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "pytorch"))
