@@ -56,17 +56,32 @@ def constant(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
 
 
 def folded(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Like `constant`, but the graph serves only those very objects as positional arguments."""
+    """Like `constant`, but the graph serves only those very objects as positional arguments.
+
+    It is `untraced` for an object that the traced code makes, and for keywords that are no literals.
+    """
 
     @functools.wraps(function)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        if is_tracing():
-            result: Result = getattr(kept, _call_with(function, tuple(map(id, args)), kwargs))
-        else:
-            result = _core.call_untraced(function, args, kwargs)
+        is_folded = is_tracing() and _is_literal(kwargs)
+        name = _call_with(function, tuple(map(id, args)), kwargs) if is_folded else ""
+        result: Result = (
+            getattr(kept, name) if name else _core.call_untraced(function, args, kwargs)
+        )
         return result
 
     return call
+
+
+def _is_literal(value: object) -> bool:
+    if isinstance(value, tuple | list | dict):
+        return all(map(_is_literal, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, str | int | float)
+
+
+def traced_graph() -> Any:
+    """For a constant function: Dynamo's record of the graph so far, and of the side effects."""
+    return sys.modules["torch._dynamo.symbolic_convert"].InstructionTranslator.current_tx().output
 
 
 def object_at(address: int) -> Any:
@@ -78,4 +93,8 @@ def object_at(address: int) -> Any:
 
 @constant
 def _call_with(function: Callable[..., Any], ids: tuple[int, ...], keywords: dict[str, Any]) -> str:
-    return keep(function(*map(object_at, ids), **keywords))
+    objects, effects = [*map(object_at, ids)], traced_graph().side_effects
+    new = sys.modules["torch._dynamo.variables.base"].AttributeMutationNew
+    if any(x in effects and isinstance(effects[x].mutation_type, new) for x in objects):
+        return ""  # a stand-in, which has none of its attributes
+    return keep(function(*objects, **keywords))

@@ -75,9 +75,13 @@ def _observer_keys() -> tuple[int, ...]:
 
 def is_observed() -> bool:
     """Whether a tracer of operators, or another dispatch mode, is at work in this thread."""
-    torch = sys.modules["torch"]
-    count = torch._C._len_torch_dispatch_stack()
-    return bool(count or torch._ops._len_torch_dispatch_stack_pre_dispatch())
+    return sys.modules["torch"]._C._len_torch_dispatch_stack() > 0 or is_exporting()
+
+
+def is_exporting() -> bool:
+    """Whether one looks on from above autograd, as that of torch.export does."""
+    core = sys.modules["torch"]._C
+    return bool(core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch))
 
 
 def check_tangent(tensor: Any, argument: str) -> None:
@@ -107,7 +111,7 @@ def check_observers(kernel: str, argument: str) -> None:
     count = torch._C._len_torch_dispatch_stack()
     modes = [torch._C._get_dispatch_stack_at(index) for index in range(count)]
     observers = {type(mode).__name__: mode.is_infra_mode() for mode in modes}  # True for a tracer
-    if torch._ops._len_torch_dispatch_stack_pre_dispatch():
+    if is_exporting():
         observers["torch.export or make_fx"] = True
     if torch._C._is_tracing():
         # It records an autograd.Function as a whole, and inside one forward gradients are off.

@@ -124,6 +124,18 @@ def test_a_compiled_function_may_write_its_argument(pytorch):
     pytorch.torch.testing.assert_close(gradients(pytorch.compile(react)), gradients(react))
 
 
+def test_compiled_steps_may_overwrite_each_others_inputs(pytorch):
+    def gradient(step):
+        speed = pytorch.put(np.linspace(0, 1, 7)).requires_grad_()
+        u, v = pytorch.put(np.arange(7.0) ** 3), pytorch.put(np.ones(7))
+        for _ in range(3):
+            step(u, v, speed)
+            u, v = v, u
+        return pytorch.torch.autograd.grad(u.sum(), speed)
+
+    pytorch.torch.testing.assert_close(gradient(pytorch.compile(step)), gradient(step))
+
+
 def test_one_graph_has_the_gradients_for_all_sizes(pytorch):
     compiled = pytorch.compile(two_buffers, dynamic=True)
     for size in (20, 33, 64):

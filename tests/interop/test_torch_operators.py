@@ -252,14 +252,28 @@ def test_a_change_of_what_a_kernel_captures_is_followed(pytorch):
     assert len(pytorch.compile(advance, fullgraph=False)(x)) == 5
 
 
-def test_an_attribute_that_the_compiled_function_sets_is_seen(pytorch):
-    model, x = Model(), pytorch.random(3)
+def test_what_the_compiled_function_stores_is_seen(pytorch):
+    model, table, x = Model(), np.ones(2), pytorch.random(3)
 
-    def function(x):
+    @at.kernel
+    def look_up(x):
+        return table[1] * x
+
+    def attribute(x):
         model.factor = 5
         return model.apply(x)
 
-    assert pytorch.compile(function, fullgraph=False)(x).tolist() == (5 * x).tolist()
+    def instance(x):
+        new = Model()
+        new.factor = 5
+        return new.apply(x)
+
+    def element(x):
+        table[1] = 5
+        return look_up(x)
+
+    for function in (attribute, instance, element):
+        assert pytorch.compile(function, fullgraph=False)(x).tolist() == (5 * x).tolist()
 
 
 def test_errors_keep_their_types_or_name_their_cause(pytorch):

@@ -21,14 +21,16 @@ def take(call: Invocation) -> Any:
     if any(map(_is_other_array, call.leaves)):
         return NotImplemented
     for path, tensor in tensors.items():
-        (arrays.check_traced if is_observed else _core.read)(tensor, path)
+        if is_observed:
+            arrays.check_traced(tensor, path)
+        else:
+            _core.read(tensor.detach(), path)
         pytorch.check_tangent(tensor, path)
     # These load much of PyTorch's compiler, which a plain call has no need of.
     from autotune.interop.pytorch import autograd, leaves, operators
 
     call = call.with_leaves(map(leaves.passable, call.leaves))
-    # torch.export looks on from above autograd, so it is the operator that records the call.
-    if is_recorded and not torch._ops._len_torch_dispatch_stack_pre_dispatch():
+    if is_recorded and not pytorch.is_exporting():  # else the operator records it
         return autograd.record(call)
     return operators.run(call)
 

@@ -22,7 +22,7 @@ from autotune.interop.abstract import ArrayType, flattened, unflattened
 from autotune.interop.invocation import Invocation
 from autotune.interop.pytorch import watches
 from autotune.interop.pytorch.aliases import overlaps
-from autotune.interop.pytorch.leaves import dtype_name, is_unknown, order_of
+from autotune.interop.pytorch.leaves import dtype_name, empty, order_of
 from autotune.interop.pytorch.operators import run
 from autotune.interop.pytorch.signatures import Signature, signature_of
 from autotune.kernels.base import Kernel
@@ -30,7 +30,7 @@ from autotune.kernels.derived import derivative, sharing_of
 from autotune.kernels.loop.kernel import LoopKernel
 from autotune.runtime.pytorch import is_observed
 
-_copies = WeakIdKeyDictionary()  # of each tensor: a version, and a weak reference to a copy of it
+_copies = WeakIdKeyDictionary()  # of each tensor: its version and stream, and weakly a copy
 
 
 def record(call: Invocation) -> Any:
@@ -87,7 +87,7 @@ class _Tape:
         self.adjoint = kernels.adjoint
         self.may_write = () if call.kernel.pure is call.kernel else _answers(kernels.writes, call)
         is_read = _answers(kernels.reads, call)
-        is_sure = not any(map(is_unknown, call.leaves))
+        is_sure = not signature.has_unknowns
         self.saved = [at for at in signature.tensors if is_read[at] or not is_sure]
         self.call = call.with_leaves(_blank(x) if torch.is_tensor(x) else x for x in call.leaves)
 
@@ -172,13 +172,25 @@ def _is_parameter(tensor: torch.Tensor) -> bool:
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
     """One serves all the calls that see a version, such as those that read a coefficient."""
-    if is_observed() or tensor.is_inference():
+    if is_observed():
+        return _opaque_copy(tensor, order_of(tensor))
+    if tensor.is_inference():
         return tensor.clone()
-    version, reference = _copies.get(tensor, (None, None))
-    if version != tensor._version or (copy := reference()) is None:
+    state = tensor._version, tensor.is_cuda and torch.cuda.current_stream(tensor.device).cuda_stream
+    known, reference = _copies.get(tensor, (None, None))
+    if known != state or (copy := reference()) is None:
         copy = tensor.clone()
-        _copies[tensor] = tensor._version, weakref.ref(copy)
+        _copies[tensor] = state, weakref.ref(copy)
     return copy
+
+
+@torch.library.custom_op("autotune::copy", mutates_args=())
+def _opaque_copy(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+    """In place of a clone, the compiler would save its original."""
+    return empty(tensor, order).copy_(tensor)
+
+
+_opaque_copy.register_fake(empty)
 
 
 def _blank(tensor: torch.Tensor) -> Callable[[], torch.Tensor]:

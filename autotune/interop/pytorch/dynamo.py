@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._subclasses.fake_tensor import FakeTensor
 
 from autotune import _core
@@ -24,9 +23,10 @@ from autotune.interop.invocation import Invocation, rebuilt
 from autotune.interop.pytorch import take, watches
 from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, dtype_name
 from autotune.kernels.base import Kernel
-from autotune.runtime.dynamo import keep, kept, object_at
+from autotune.runtime.dynamo import keep, kept, object_at, traced_graph
 from autotune.runtime.pytorch import is_observed
 
+_CONSTANTS = (str, enum.Enum, type, types.BuiltinFunctionType, np.ufunc)
 _LEAVES = (torch.Tensor, np.ndarray, int, float, complex)
 _TENSOR, _NUMBER, _NUMPY = "tensor", "number", "numpy"
 
@@ -70,7 +70,7 @@ def _end_graph(reason: str) -> None:
 
 def _outline(value: Any, leaves: list[Any], kinds: list[str]) -> tuple[Any, ...]:
     """Its kind, its type or constant, and its members by key."""
-    if value is None or isinstance(value, str | enum.Enum):
+    if value is None or isinstance(value, _CONSTANTS):
         return "constant", value, ()
     if isinstance(value, types.FunctionType | Kernel):
         return "object", id(value), ()
@@ -99,8 +99,6 @@ def _outline_of_leaf(value: Any, leaves: list[Any], kinds: list[str]) -> tuple[A
         kind = _NUMBER
     elif isinstance(value, np.ndarray) and value.ndim == 0:  # as Dynamo has NumPy's scalars
         kind, value = _NUMPY, torch.as_tensor(value)
-    elif callable(value):
-        return "constant", value, ()
     else:
         kind = "other"
     leaves.append(value)
@@ -165,13 +163,17 @@ def _pinned(leaf: Any, *, is_inside: bool = False) -> Any:
 @torch.compiler.assume_constant_result
 def _reads_a_pending_store(name: str) -> bool:
     """Dynamo puts off a function's stores to Python objects until its graph has run."""
-    effects = InstructionTranslator.current_tx().output.side_effects
+    graph = traced_graph()
+    effects = graph.side_effects
     stored = {key for stores in effects.store_attr_mutations.values() for key in stores}
 
     def is_pending(guard: Guard) -> bool:
         holder, key = guard.key[:2] if guard.holder is getattr else guard[1:3]
         if isinstance(key, str) and key in stored:
             return True
+        if isinstance(holder, np.ndarray):  # the graph has those that it uses as tensors
+            inputs = (x.example for x in graph.graphargs if x.pass_arg_as_tensor)
+            return any(np.may_share_memory(holder, x) for x in inputs)
         is_whole = guard.read is not Read.ATTRIBUTE and guard.holder is not getattr
         return is_whole and holder in effects and effects.is_modified(effects[holder])
 

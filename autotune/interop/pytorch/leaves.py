@@ -44,12 +44,14 @@ def type_of(leaf: Any) -> Any:
     """An `ArrayType` for a tensor. Its sizes may be symbols."""
     if not isinstance(leaf, torch.Tensor):
         return leaf
-    place = leaf.device.type, leaf.device.index or 0
+    place = ("cpu", 0) if leaf.is_cpu else ("cuda", leaf.device.index or 0)
     return ArrayType(tuple(leaf.shape), dtype_name(leaf.dtype), leaf.stride(), place)
 
 
 def example_of(leaf: Any) -> Any:
     """Like `type_of`, with the values that symbols have in the call that is being traced."""
+    if type(leaf) in (torch.Tensor, torch.nn.Parameter):
+        return type_of(leaf)
     if isinstance(leaf, Boxed):
         return leaf.kind(_ANY_SIZE if leaf.symbol is None else _hint(leaf.symbol))
     if not isinstance(each := type_of(leaf), ArrayType):

@@ -25,6 +25,7 @@ from autotune.interop.invocation import Invocation
 from autotune.interop.pytorch import aliases, watches
 from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, empty, order_of, type_of
 from autotune.interop.pytorch.signatures import Signature, signature_of
+from autotune.kernels.loop.variants import Derived
 from autotune.runtime.pytorch import is_observed
 
 _MOST_SIZES = 256  # that an operator remembers to have checked
@@ -227,7 +228,7 @@ class Operator:
         expected = signature.generic.results_for(types)
         if signature.serves(types):
             return signature.effects.guards, expected
-        if kernel.__name__.endswith(".adjoint") and not signature.is_current:
+        if isinstance(kernel._description, Derived) and not signature.is_current:
             raise RuntimeError(watches.changed_since_forward(kernel))
         now = abstract.evaluate(self._example.with_leaves(types))
         got = [(type(x), x.dtype, getattr(x, "shape", ())) for x in flattened(now.result)]

@@ -44,7 +44,7 @@ def _kind_of(leaf: Any) -> object:
 
 class Signature:
     def __init__(self, example: Invocation, has_unknowns: bool) -> None:
-        self.example = example
+        self.example, self.has_unknowns = example, has_unknowns
         self.effects = abstract.evaluate(example, is_generic=True)
         if has_unknowns and isinstance(example.kernel, LoopKernel):
             self.effects = self.effects._replace(writes=abstract.possible_writes(example))
