@@ -204,6 +204,9 @@ class Nest(NamedTuple):
     parts: tuple[Nest, ...] = ()
     """Those that it is fused from."""
 
+    is_wide: bool = False
+    """Whether it loads so much that it had better share no launch."""
+
     @property
     def is_race_free(self) -> bool:
         """Whether that holds by construction."""

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 # Part of every winner's key. Raise it when the same configuration comes to mean other code.
 _VERSION = 2
+_WIDE_BUDGET = 8.0  # seconds; a wide stencil takes one to compile, and its variants differ much
 _FAST = 0.4  # of the peak bandwidth; a report explains less
 _LEAST_PART = 1 / 8  # of its largest launch; a trial of less says too little about the others
 
@@ -57,6 +58,7 @@ class LoopProblem(GeneratedProblem):
         self.written = {site.array.position for site in flat.facts.sites if site.writes}
         self._stand_for(_shown_loops(nest, self.written), nest.parts)
         self.sizes, self.aliases = self._schedules.sizes, nest.aliases
+        self.budget = _WIDE_BUDGET if nest.is_wide else self.budget
         self._check_device()
 
     def stage(self, memory: TrialMemory, changed: Set[int], *, is_faithful: bool) -> None:

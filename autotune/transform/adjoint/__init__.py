@@ -20,6 +20,7 @@ from autotune.transform.adjoint.numbers import Twins
 from autotune.transform.adjoint.reductions import as_sums
 from autotune.transform.adjoint.shadows import Shadows
 from autotune.transform.adjoint.sweeps import Sweeper
+from autotune.transform.adjoint.tidying import tidied
 from autotune.transform.adjoint.variables import with_variables, without_variables
 from autotune.transform.adjoint.workspace import Workspace, is_dense, no_derivative, order_of
 from autotune.transform.temporaries import without_idle, without_unused
@@ -204,7 +205,7 @@ def _finished(program: ir.Program, workspace: Workspace) -> ir.Program:
             )
         number = next(numbers) if run.nest.indices else -1
         return ir.Run(
-            run.nest._replace(body=plain_blocks(run.nest.body), number=number, block=None)
+            run.nest._replace(body=tidied(plain_blocks(run.nest.body)), number=number, block=None)
         )
 
     body = ir.rewrite(program.body, ir.Run, numbered)

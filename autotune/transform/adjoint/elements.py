@@ -70,12 +70,18 @@ class _Elements:
             and overlaps.are_private(region, region, subscripts.point)
         ):
             return []
-        rivals = self._conflicts.rivals(write)
-        same = [x for x in rivals if subscripts.region(x.element).key == region.key]
-        if len(same) < len(rivals) and not self._nest.is_simultaneous:
-            return []
-        own = {id(each) for each in (write, *same)}
-        accesses = [x.statement for x in self._sites.values() if id(x.statement) in own]
+        # The store at the end is made at every point, so a test around this one is of no help.
+        rivals = {*map(id, self._conflicts.rivals(write))} if self._is_plain(write) else self._sites
+        accesses, elsewhere = [], subscripts.elsewhere(region)
+        for key, site in self._sites.items():
+            if not overlaps.may_share(region.array, site.array):
+                continue
+            if (other := subscripts.region(site.element)).key == region.key:
+                accesses.append(site.statement)
+            elif key in rivals and not (
+                self._nest.is_simultaneous or overlaps.are_apart(elsewhere, other)
+            ):
+                return []
         is_single = sum(map(is_array_write, accesses)) == 1 and accesses[-1] is write
         is_simple = is_single and (_is_sum(write) or self._is_plain(write))
         return (

@@ -39,6 +39,10 @@ class Share(ir.Update):
     """Adds to the cotangent of what was loaded."""
 
 
+class Partial(ir.Let):
+    """Names a cotangent. Unlike a value of the nest's own, it need not keep its bits."""
+
+
 @dataclass(frozen=True)
 class Recall(ir.Statement):
     """Gives a variable the value that it had on the way forwards."""
@@ -177,7 +181,7 @@ class Reverser:
 
     def _let(self, value: ir.Expr) -> ir.Var:
         var = self._workspace.var("g", ir.Type(value.type.name))
-        self._scope.body.append(ir.Let(var, value))
+        self._scope.body.append((Partial if isinstance(value, ir.Op) else ir.Let)(var, value))
         return var
 
     def _sum(self, var: ir.Var) -> ir.Var:

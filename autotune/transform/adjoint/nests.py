@@ -29,7 +29,15 @@ from autotune.transform.adjoint.editing import (
     with_body,
 )
 from autotune.transform.adjoint.elements import prepared
-from autotune.transform.adjoint.gathers import Reach, Slab, cost, gathers, points_of, reach_of
+from autotune.transform.adjoint.gathers import (
+    Reach,
+    Slab,
+    cost,
+    gathers,
+    instances,
+    points_of,
+    reach_of,
+)
 from autotune.transform.adjoint.iteration import Kill, Reverser, Seed, Share
 from autotune.transform.adjoint.logs import Logs, point_offsets
 from autotune.transform.adjoint.shadows import Shadows
@@ -403,12 +411,8 @@ class _Adjoint:
             return False
         if any(self._root(x) in self._tangled for x in ir.find(body, Seed)):
             return False
-        alike: dict[object, set[int]] = {}
-        for key, reach in reaches.items():
-            if isinstance(reach.access, Share):
-                shifts = (symbolic.key(x) for line in reach.lines for x in line[:3])
-                alike.setdefault(tuple(shifts), set()).add(key)
-        repeated = sum(cost(sliced(body, lambda x: id(x) in own)) for own in alike.values())  # noqa: B023
+        shares = (each for each in reaches.values() if isinstance(each.access, Share))
+        repeated = sum(map(cost, instances(self._nest._replace(body=body), shares)))
         return repeated <= _MOST_REPEATED * cost(body) + _FREE_COST
 
     def _at_each_point(self, body: ir.Body, later: Sequence[Reach]) -> None:

@@ -37,15 +37,32 @@ def as_sums(run: ir.Run, active: Container[ir.Array], workspace: Workspace) -> i
     before: list[ir.Statement] = []
     after: list[ir.Statement] = []
     for root in written:
-        updates = [x for x in ir.find(nest.body, ir.Update) if workspace.root(array_of(x)) == root]
-        if any(x.op in _FAMILIES for x in updates):
-            conflicts = Conflicts(nest, workspace)
-            if any(x.op in _FAMILIES and conflicts.is_shared(x) for x in updates):
-                reduction = _Reduction(conflicts, root, updates, workspace)
+        for family in dict.fromkeys(_FAMILIES.values()):
+            if reduction := _shared(nest, root, family, workspace):
                 before += reduction.before()
-                after.append(workspace.copy(root, reduction.sum))
-                nest = reduction.summing()
+                after.insert(0, workspace.copy(root, reduction.sum))
+                nest, root = reduction.summing(), reduction.sum
     return *before, ir.Run(nest), *after
+
+
+def _shared(nest: ir.Nest, root: ir.Array, family: str, workspace: Workspace) -> _Reduction | None:
+    updates = [
+        each
+        for each in ir.find(nest.body, ir.Update)
+        if workspace.root(array_of(each)) == root and _FAMILIES.get(each.op) == family
+    ]
+    conflicts = Conflicts(nest, workspace) if updates else None
+    if not (conflicts and any(map(conflicts.is_shared, updates))):
+        return None
+    own = {id(each) for each in updates}
+    for update in updates:
+        if update.results or any(id(x) not in own for x in conflicts.rivals(update)):
+            raise no_derivative(
+                f"a {family} whose element of '{root.label}' the loop also uses in another way",
+                update.element.location,
+                "give each reduction an array of its own",
+            )
+    return _Reduction(conflicts, root, updates, workspace)
 
 
 class _Reduction:
@@ -54,16 +71,7 @@ class _Reduction:
     ) -> None:
         self._conflicts, self._nest, self._workspace = conflicts, conflicts.nest, workspace
         self._root, self._own = root, {id(each) for each in updates}
-        families = {_FAMILIES.get(each.op) for each in updates}
-        accesses = (x for x in conflicts.facts.sites if workspace.root(x.array) == root)
-        others = [x.statement for x in accesses if id(x.statement) not in self._own]
-        if len(families) > 1 or any(x.results for x in updates) or any(map(is_array_write, others)):
-            raise no_derivative(
-                f"a loop that updates '{root.label}' in several ways",
-                updates[0].element.location,
-                "give each reduction an array of its own",
-            )
-        self._is_product, self._type = families == {"product"}, root.type.computed
+        self._is_product, self._type = updates[0].op == "multiply", root.type.computed
         self.sum, self._result = workspace.like(root), workspace.like(root)
         self._count = workspace.like(root, ir.Type(f"int{8 * self._type.size}"), "count")
         """Of the ties; or of a product's zeros, which its result leaves out."""
@@ -91,7 +99,10 @@ class _Reduction:
             value = stand_in(number(0, x), self._weighted(x, found.var, counted.var))
             return found, counted, *self._update(update, self.sum, "add", value)
 
-        return self._nest._replace(body=self._changed(summed))
+        run = ir.Run(self._nest._replace(body=self._changed(summed)))
+        (moved,) = self._workspace.moved((run,), {self._root: Place(self.sum)})
+        assert isinstance(moved, ir.Run)
+        return moved.nest
 
     def _factor(self, x: ir.Expr) -> ir.Expr:
         x = where(x.differs(number(0, x)), x, number(1, x)) if self._is_product else x

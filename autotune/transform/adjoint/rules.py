@@ -157,8 +157,10 @@ def pulled(op: ir.Op, place: int, result: ir.Expr, g: ir.Expr, *, is_wary: bool)
     if (rule := _FACTORS[op.name][place]) is None:
         return cast(g, ir.Type(args[place].type.name))
     factor = rule(result, *args)
-    product = _over(g, args[1]) if (op.name, place) == ("divide", 0) else g * factor
     is_steady = not any(isinstance(each, ir.Var) for each in _value_leaves(factor))
+    product = (
+        _over(g, args[1]) if (op.name, place, is_steady) == ("divide", 0, False) else g * factor
+    )
     is_plain = not factor.leaves or (is_steady and op.name in ("multiply", "fma"))
     return product if is_plain or not is_wary else where(g.differs(number(0, g)), product)
 

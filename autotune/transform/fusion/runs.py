@@ -213,6 +213,8 @@ class _Run:
         return group, "the launch would be too large"
 
     def _obstacle(self, member: Member) -> str:
+        if member.nest.is_wide:
+            return "has no registers to spare"
         is_fixed = not (self._fuse_loops or member.nest.is_simultaneous)
         return "has a block or a configuration of its own" if is_fixed else member.obstacle
 
