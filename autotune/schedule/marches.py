@@ -20,6 +20,7 @@ _KEYS = ("steps", "chunk", "tile_x", "tile_y", "block_x", "block_y", "ahead")
 _DEPTHS = {1: (4, 8, 16, 32), 2: (2, 3, 4, 5, 7, 9, 11, 13), 3: (2, 3, 4, 5)}
 _CHUNKS = (4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _MOST_VARIANTS, _CHUNKS_EACH = 10, 5
+_MANY_TAPS = 48  # then a whole pack for each thread leaves room for few warps
 _MOST_POINTS, _MOST_AHEAD = 64, 8  # of a thread
 _MOST_ROW_POINTS = 1 << 16  # of a block of one thread
 
@@ -137,8 +138,10 @@ class MarchSpace:
             tiles = [*itertools.product(widths, (2, 3, 4) + (8,) * bool(self._steps))]
             return itertools.product(tiles, [(lanes, 8), (lanes, 12), (lanes, 16)], (0, 1))
         if (pack := min(pack, *(each.pack for each in chain.fields))) > 1:
+            is_wide = sum(len(each.taps) for each in chain.sweeps) > _MANY_TAPS
             return [
                 ((pack, 1), (lanes, 4), 1),
+                *[((pack // 2, 1), (lanes, 8), 1)] * is_wide,
                 ((pack, 1), (lanes, 8), 0),
                 ((pack, 2), (lanes, 4), 0),
             ]
