@@ -85,6 +85,12 @@ class Definition:
     def renewed(self, bound: Mapping[str, object] | None = None) -> Self:
         return type(self)(self.function, bound or self._given, self.source.lines)
 
+    @property
+    def captured(self) -> tuple[Guard, ...]:
+        """On the function, and on all that its latest traces have read."""
+        made = self._translations.get(os.getpid())
+        return *self.guards, *(made.captures.guards if made else ())
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.function, self._given, self.source.lines)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from autotune import _core
 from autotune.errors import KernelError
 from autotune.frontend.forms import Form, Kind, Part
 from autotune.interop.invocation import Invocation, call
@@ -32,7 +33,10 @@ def vjp(
     arguments = kernel._bind(*args, **kwargs)
     form, leaves = kernel._take_apart(arguments)
     derived = derivative(kernel, range(len(leaves)))
+    if not _core.guards_hold(derived.saved._description.captured):
+        derived.saved._forget()  # so that it is traced again, and tells what it captures now
     copies = call(derived.saved, arguments)
+    captured = derived.saved._description.captured
     outputs = call(kernel.pure, arguments)
     # The adjoint takes only the shape of an array that has no copy.
     kept = [leaf if copy is None else copy for leaf, copy in zip(leaves, copies, strict=True)]
@@ -43,6 +47,11 @@ def vjp(
     like = _nesting(outputs)
 
     def pullback(*cotangents: Any) -> tuple[Any, ...]:
+        if not _core.guards_hold(captured):
+            raise RuntimeError(
+                f"a value that {kernel.__name__} captures has changed since at.vjp ran it; pass "
+                "that value as an argument, or call the pullback first"
+            )
         gradients = derived.adjoint(*arguments, tuple(_flattened(like, cotangents)))
         return _arranged(form, gradients)
 

@@ -18,6 +18,7 @@ PARTS = (
     "time_steps",
     "serial_loops",
     "vectors",
+    "adjoints",
     "launch",
     "tuning",
     "ablation",
