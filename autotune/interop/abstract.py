@@ -164,7 +164,7 @@ def _planned(call: Invocation) -> Session:
 
 def _stand_ins(leaves: Sequence[Any]) -> tuple[Any, ...]:
     def view(number: int, x: ArrayType) -> View:
-        strides = x.strides or dense_strides(x.shape, range(len(x.shape)))
+        strides: Any = x.strides or dense_strides(x.shape, range(len(x.shape)))
         itemsize = ir.Type(x.dtype).size
         return View(number * _APART, x.shape, [n * itemsize for n in strides], x.dtype, x.place)
 

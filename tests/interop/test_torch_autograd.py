@@ -136,6 +136,16 @@ def test_compiled_steps_may_overwrite_each_others_inputs(pytorch):
     pytorch.torch.testing.assert_close(gradient(pytorch.compile(step)), gradient(step))
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_transposed_result_may_be_changed_in_place(pytorch, is_compiled):
+    function = pytorch.compile(scale.pure) if is_compiled else scale.pure
+    x = pytorch.random(3, 4).T.requires_grad_()
+    (out,) = function(x, pytorch.random(3, 4).T)
+    assert out.stride() == (1, 4)
+    out.mul_(3).sum().backward()
+    assert x.grad.unique().tolist() == [6]
+
+
 def test_one_graph_has_the_gradients_for_all_sizes(pytorch):
     compiled = pytorch.compile(two_buffers, dynamic=True)
     for size in (20, 33, 64):

@@ -22,7 +22,7 @@ from autotune.interop.abstract import ArrayType, flattened, unflattened
 from autotune.interop.invocation import Invocation
 from autotune.interop.pytorch import watches
 from autotune.interop.pytorch.aliases import overlaps
-from autotune.interop.pytorch.leaves import dtype_name, empty, order_of
+from autotune.interop.pytorch.leaves import dtype_name, empty, order_of, unviewed
 from autotune.interop.pytorch.operators import run
 from autotune.interop.pytorch.signatures import Signature, signature_of
 from autotune.kernels.base import Kernel
@@ -113,13 +113,13 @@ class _Tape:
         return run(Invocation.of(self.adjoint, (*self.call.with_leaves(leaves).arguments, flat)))
 
 
-class _Node(torch.autograd.Function):
+class _Node(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, tape: _Tape, call: Invocation, *wanted: torch.Tensor) -> Any:
         context.tape = tape
         context.set_materialize_grads(False)
         context.save_for_backward(*tape.to_save(call.leaves))
-        results = flattened(run(call))
+        results = map(unviewed, flattened(run(call)))
         # A traced graph may be differentiated itself. The compiler drops the copy.
         alias = torch.Tensor.clone if is_observed() else torch.Tensor.detach
         return *(alias(call.leaves[at]) for at in tape.signature.effects.writes), *results
@@ -135,7 +135,7 @@ class _Node(torch.autograd.Function):
         return None, None, *tape.gradients(context.saved_tensors, cotangents)
 
 
-class _Overwrite(torch.autograd.Function):
+class _Overwrite(torch.autograd.Function):  # type: ignore[misc]
     """Like `copy_` from a tensor with the same memory, but it makes no zeros as the old values'
     gradient. For a view, PyTorch would then drop that of the rest of its base too."""
 
@@ -167,7 +167,7 @@ def _with_gaps(result: Any, cotangents: Iterator[Any]) -> Iterator[Any]:
 
 def _is_parameter(tensor: torch.Tensor) -> bool:
     root = tensor if tensor._base is None else tensor._base
-    return root.is_leaf and root.requires_grad
+    return bool(root.is_leaf and root.requires_grad)
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -184,7 +184,7 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
     return copy
 
 
-@torch.library.custom_op("autotune::copy", mutates_args=())
+@torch.library.custom_op("autotune::copy", mutates_args=())  # type: ignore[untyped-decorator]
 def _opaque_copy(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
     """In place of a clone, the compiler would save its original."""
     return empty(tensor, order).copy_(tensor)

@@ -23,7 +23,7 @@ from autotune.interop.invocation import Invocation, rebuilt
 from autotune.interop.pytorch import take, watches
 from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, dtype_name
 from autotune.kernels.base import Kernel
-from autotune.runtime.dynamo import keep, kept, object_at, traced_graph
+from autotune.runtime.dynamo import constant, keep, kept, object_at, traced_graph
 from autotune.runtime.pytorch import is_observed
 
 _CONSTANTS = (str, enum.Enum, type, types.BuiltinFunctionType, np.ufunc)
@@ -109,13 +109,13 @@ def _outline_of_leaf(value: Any, leaves: list[Any], kinds: list[str]) -> tuple[A
 # What it runs.
 
 
-@torch.compiler.assume_constant_result
+@constant
 def _class_names(kind: type) -> tuple[str, ...]:
     """A kernel must not read one that an instance hides."""
     return tuple(x for x in dir(kind) if not x.startswith("__") and kind.__dictoffset__)
 
 
-@torch.compiler.assume_constant_result
+@constant
 def _site(kernel_id: int, outline: tuple[Any, ...]) -> str:
     def part(key: str, kind: str, of: Any, members: tuple[Any, ...]) -> Part:
         if kind in ("constant", "object"):
@@ -127,7 +127,7 @@ def _site(kernel_id: int, outline: tuple[Any, ...]) -> str:
     return keep(_sites.setdefault(key, _Site(kernel, arguments, watches.of(kernel))))
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _kernel(name: str, *leaves: Any) -> Any:
     kernel, arguments, _ = getattr(kept, name)
     is_traced = is_observed()
@@ -160,7 +160,7 @@ def _pinned(leaf: Any, *, is_inside: bool = False) -> Any:
     return SYMBOLS[type(leaf)](leaf) if is_inside and type(leaf) in SYMBOLS else leaf
 
 
-@torch.compiler.assume_constant_result
+@constant
 def _reads_a_pending_store(name: str) -> bool:
     """Dynamo puts off a function's stores to Python objects until its graph has run."""
     graph = traced_graph()

@@ -80,6 +80,11 @@ def empty(like: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
     return torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device)
 
 
+def unviewed(result: Any) -> Any:
+    """A result that is not in C order is a view, which autograd would not let anyone write."""
+    return result.detach() if isinstance(result, torch.Tensor) and result._is_view() else result
+
+
 def is_unknown(leaf: Any) -> bool:
     """Whether a graph can have no guard on its value, or on one of its sizes."""
     if isinstance(leaf, Boxed):

@@ -23,7 +23,7 @@ from autotune.interop import abstract
 from autotune.interop.abstract import ArrayType, NumberType, flattened, unflattened
 from autotune.interop.invocation import Invocation
 from autotune.interop.pytorch import aliases, watches
-from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, empty, order_of, type_of
+from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, empty, order_of, type_of, unviewed
 from autotune.interop.pytorch.signatures import Signature, signature_of
 from autotune.kernels.loop.variants import Derived
 from autotune.runtime.pytorch import is_observed
@@ -250,5 +250,5 @@ def _laid_out(result: torch.Tensor, expected: ArrayType) -> torch.Tensor:
     """With the strides that the graph was compiled for. They nearly always are the kernel's."""
     strides = expected.strides or ()
     if result.stride() == strides:
-        return result
+        return unviewed(result)
     return result.new_empty_strided(expected.shape, strides).copy_(result)
