@@ -55,10 +55,10 @@ class Builder:
         finally:
             self.draft = outer
 
-    def let(self, value: ir.Expr, text: str) -> ir.Var:
+    def let(self, value: ir.Expr, text: str, location: ir.Location | None = None) -> ir.Var:
         var = ir.Var(self.name(text), value.type)
         self.definitions[var.name] = value
-        self.emit(ir.Let(var, value))
+        self.emit(ir.Let(var, value, location=location))
         return var
 
     def declare(self, of: ir.Type, text: str) -> ir.Var:

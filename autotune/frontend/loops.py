@@ -146,7 +146,7 @@ class LoopTranslator(Translator):
         self.run(outline.body)
 
     def share(self, x: ir.Expr, text: str = "t") -> ir.Expr:
-        return self.builder.let(x, text) if isinstance(x, ir.Op) else x
+        return self.builder.let(x, text, self.location) if isinstance(x, ir.Op) else x
 
     def assign(self, name: str, value: Value) -> None:
         site = tuple(call for _, call in self.frame.callers)

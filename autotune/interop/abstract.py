@@ -19,7 +19,7 @@ from autotune.kernels.base import Kernel, Session
 from autotune.kernels.loop.kernel import LoopKernel
 from autotune.kernels.loop.problem import LoopProblem
 from autotune.kernels.loop.variants import Variant, written_anyhow
-from autotune.kernels.raw.pure import PureRawKernel, Copying
+from autotune.kernels.raw.pure import Copying, PureRawKernel
 from autotune.runtime.options import resolve
 from autotune.runtime.steps import positions
 from autotune.tuning.problem import UnfitError

@@ -7,7 +7,7 @@ by `Declare` is assigned again.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import UnionType
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -50,6 +50,8 @@ Body = tuple[Statement, ...]
 class Let(Statement):
     var: Var
     value: Expr
+    location: Any = field(default=None, compare=False, repr=False, kw_only=True)
+    """Of the user's expression, if it is one of a grid loop's."""
 
     operands = property(lambda self: (self.value,))
     results = property(lambda self: (self.var,))

@@ -10,7 +10,7 @@ from interpreter import assert_same
 from oracle import noise, ordered
 
 import autotune as at
-from autotune import ir
+from autotune import _core, ir
 from autotune.runtime.options import Options
 
 
@@ -63,7 +63,7 @@ def test_written_members_come_in_the_order_of_the_leaves():
 
 def loaded_points(kernel, *arguments):
     """How many elements of its last argument the call loads."""
-    program = kernel._open(arguments, Options(device="sm_90")).call.program
+    program = kernel._open(arguments, Options(device="sm_90", fuse=False)).call.program
     loading = (x for x in program.nests if program.arguments[-1] in ir.arrays_in(ir.Run(x)))
     return sum(np.prod([len(axis.hint) for axis in nest.ranges]) for nest in loading)
 
@@ -86,7 +86,11 @@ def test_only_the_edges_are_copied(monkeypatch):
 
 
 def test_a_raw_kernel_works_on_copies(raw):
-    @raw.kernel("add", "GLOBAL const float *x, GLOBAL float *y, int n", "if (I < n) y[I] += x[I];")
+    source = """KERNEL add(GLOBAL const float *x, GLOBAL float *y, int n) {
+        if (THREAD_X < n) y[THREAD_X] += x[THREAD_X];
+    }"""
+
+    @raw(source)
     def add(x, y):
         return at.Launch(args=(x, y, x.size), threads=x.size)
 
@@ -97,15 +101,15 @@ def test_a_raw_kernel_works_on_copies(raw):
     assert_same(x, np.arange(6, dtype="float32"))
 
 
-def test_it_is_a_kernel_like_any_other(spent):
+def test_it_is_a_kernel_like_any_other():
     u = noise((4, 4))
     assert smooth.pure is smooth.pure.pure is pickle.loads(pickle.dumps(smooth.pure))
     assert smooth.with_options(fuse=False).pure._settings["fuse"] is False
     sent = cloudpickle.loads(cloudpickle.dumps(smooth.with_options(fuse=False).pure))
     assert_same(sent(u, u), smooth.pure(src=u, dst=u))
-    spent()
+    plans = _core.count_plans()
     smooth.pure(u, u)
-    assert not spent().plans
+    assert _core.count_plans() == plans
 
 
 def test_another_kernel_cannot_call_it():

@@ -3,8 +3,9 @@ checkers' random kernels, in float64."""
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -16,7 +17,7 @@ import random_problems
 import random_programs
 import random_time_loops
 from oracle import load, owner, twins
-from program_checker import INTERPRETER
+from program_checker import INTERPRETER, Interpreted
 from random_columns import Columns
 from random_serial_loops import SerialLoops
 from random_small_arrays import SmallArrays
@@ -37,10 +38,8 @@ def flat(result: Any) -> list[Any]:
     return [x for each in result for x in flat(each)] if isinstance(result, tuple) else [result]
 
 
-def interpreted(kernel: at.Kernel, *arguments: Any, way: str = "fused") -> Any:
-    form, leaves = kernel._take_apart(arguments)
-    program = interpreter.plan(kernel._description, leaves, way, form=form)[1]
-    return interpreter.Machine(program, leaves, is_placed=way != interpreter.WAYS[0]).run()
+def interpreted(kernel: at.Kernel, *arguments: Any) -> Any:
+    return Interpreted(kernel, "fused")(*arguments)
 
 
 def assert_gradients(
@@ -149,9 +148,9 @@ def _mover(
     return moved
 
 
-# The random kernels. Each function gives a source and its arguments, or None to be asked again.
+# The random kernels. Each function gives a source and some calls' arguments, or else None.
 
-Drawn = tuple[str, list[Any]] | None
+Drawn = tuple[Any, ...] | None
 
 
 def _loop(seed: int) -> Drawn:
@@ -168,14 +167,19 @@ def _loop(seed: int) -> Drawn:
 def _program(seed: int) -> Drawn:
     with mock.patch.object(random_programs, "DTYPES", ("float64",) * 5 + ("int32", "int64")):
         program = random_programs.Program(Random(seed))
-    sizes = program.first_sizes | {"steps": Random(seed).choice([0, 1, 2, 3, 5, 8])}
-    source = program.source.replace("float32", "float64")
-    arguments = program.inputs(sizes, is_whole=False)[0]
-    try:
-        program.in_numpy(*twins(arguments), source=source)
-    except (ValueError, IndexError):
-        return None
-    return source, arguments
+    source, calls = program.source.replace("float32", "float64"), []
+    # From the second shape on, a plan is made to serve others too.
+    for sizes in (
+        program.first_sizes,
+        *(program.sizes(least=5) for _ in range(2 * (seed % 3 == 0))),
+    ):
+        steps = program.random.choice([0, 1, 2, 3, 5, 8])
+        calls.append(program.inputs(sizes | {"steps": steps}, is_whole=False)[0])
+        try:
+            program.in_numpy(*twins(calls[-1]), source=source)
+        except (ValueError, IndexError):
+            return None
+    return source, *calls
 
 
 def _time_loop(seed: int) -> Drawn:
@@ -200,44 +204,54 @@ def _of(kind: type) -> Callable[[int], Drawn]:
 
 
 KINDS = (_loop, _program, _time_loop, _of(SerialLoops), _program, _of(SmallArrays), _of(Columns))
-_MAY_BE_REFUSED = ("may share its elements", "a loop of unknown length", "stores and loads again")
+_MAY_BE_REFUSED = ("may share its elements", "is steered by", "stores and loads again")
 
 
 class GradientCheck:
-    """The seed decides the kind of kernel, the kernel and its call."""
+    """The seed decides the kind of kernel, the kernel and its calls."""
 
     is_racy = False
 
     def __init__(self, seed: int) -> None:
         self._seed, self.is_refused = seed, False
-        attempts: Iterator[int] = itertools.count(1000 * seed)
-        self.source, self.arguments = next(filter(None, map(KINDS[seed % len(KINDS)], attempts)))
+        drawn = map(KINDS[seed % len(KINDS)], itertools.count(1000 * seed))
+        self.source, *self.calls = next(filter(None, drawn))
+        self.arguments = self.calls[0]
         self.cases: list[object] = []
 
     def __str__(self) -> str:
         described = (
             f"{x.dtype}{x.shape} by {x.strides}" if np.ndim(x) else repr(x) for x in self.arguments
         )
-        return "\n".join((self.source, *described, str(self.cases)))
+        return "\n".join((self.source, *described))
 
     def run(self, device: str, folder: Path) -> None:
         kernel, draw = load(folder, self.source), Random(self._seed)
         how: dict[str, Any] = {"seed": self._seed, "is_partial": draw.random() < 0.4}
         arrays = [x for x in self.arguments if isinstance(x, np.ndarray)]
         overlap = any(np.shares_memory(a, b) for a, b in itertools.combinations(arrays, 2))
-        how["in_place"] = (
-            overlap and draw.random() < 0.6 and all(0 not in x.strides for x in arrays)
-        )
+        how["in_place"] = overlap and draw.random() < 0.6 and all(all(x.strides) for x in arrays)
         if device == INTERPRETER:
             way = draw.choice([*interpreter.WAYS, "fused"])
-            how["run"] = lambda kernel, *arguments: interpreted(kernel, *arguments, way=way)
+            made = functools.cache(lambda kernel: Interpreted(kernel, way))
+            how["run"] = lambda kernel, *arguments: made(kernel)(*arguments)
         else:
-            kernel = kernel.with_options(
-                device=place_of(device), tune=False, fuse=draw.random() < 0.8
-            )
-        try:
-            self.cases += [how] * assert_gradients(kernel, *self.arguments, **how)
-        except at.KernelError as error:
-            self.is_refused = any(each in str(error) for each in _MAY_BE_REFUSED)
-            if not self.is_refused:
-                raise
+            fuse = draw.random() < 0.8
+            kernel = kernel.with_options(device=place_of(device), tune=False, fuse=fuse)
+        for self.arguments in self.calls:
+            try:
+                self.cases += [how] * assert_gradients(kernel, *self.arguments, **how)
+            except at.KernelError as error:
+                self.is_refused = any(each in str(error) for each in _MAY_BE_REFUSED)
+                if not self.is_refused:
+                    raise
+            except AssertionError:
+                if device == INTERPRETER or not self._sits_on_a_step(kernel):
+                    raise
+
+    def _sits_on_a_step(self, kernel: at.Kernel) -> bool:
+        """A multiply-add may take (a * b - a * b) % 7 to the other side of one."""
+        ours, theirs = (twins(self.arguments) for _ in range(2))
+        results = flat(kernel(*ours)), flat(kernel.py_func(*theirs))
+        pairs = zip([*ours, *results[0]], [*theirs, *results[1]], strict=True)
+        return not all(np.allclose(a, b) for a, b in pairs if is_real(a))

@@ -14,7 +14,6 @@ from random_programs import Program
 from warp_emulator import place_of
 
 import autotune as at
-from autotune.frontend import Definition
 
 INTERPRETER = "interpreter"
 """In place of a device. It needs no compiler."""
@@ -36,7 +35,7 @@ class ProgramCheck:
     def run(self, device: str, folder: Path) -> None:
         program, kernel = self.program, load(folder, self.program.source)
         ways: list[Callable[..., Any]] = [
-            _Interpreted(kernel.py_func, fuse)
+            Interpreted(kernel, "fused" if fuse else "alone")
             if device == INTERPRETER
             else kernel.with_options(device=place_of(device), fuse=fuse, tune=False)
             for fuse in (False, True)
@@ -85,22 +84,27 @@ class ProgramCheck:
         return got, memories
 
 
-class _Interpreted:
+class Interpreted:
     """Reuses its plans as the launcher does, so that their guards are checked too."""
 
-    def __init__(self, function: Callable[..., Any], fuse: bool) -> None:
-        self._definition, self._way = Definition(function), "fused" if fuse else "alone"
-        self._plans: list[tuple[Any, list[Any]]] = []
+    def __init__(self, kernel: at.Kernel, way: str) -> None:
+        self._kernel, self._way = kernel, way
+        self._plans: list[tuple[Any, Any, list[Any]]] = []
 
     def __call__(self, *arguments: Any) -> Any:
-        for program, planned in self._plans:
-            machine = interpreter.Machine(program, arguments, is_placed=True)
-            if _key(program, planned) == _key(program, arguments) and machine.guards_hold():
-                return machine.run()
-        is_generic = any(old[0].shape != arguments[0].shape for _, old in self._plans)
-        program = interpreter.plan(self._definition, arguments, self._way, is_generic=is_generic)[1]
-        self._plans.append((program, list(arguments)))
-        return interpreter.Machine(program, arguments, is_placed=True).run()
+        form, leaves = self._kernel._take_apart(arguments)
+        paths, is_placed = form and form.paths, self._way != interpreter.WAYS[0]
+        for program, its_paths, planned in self._plans:
+            if paths == its_paths and _key(program, planned) == _key(program, leaves):
+                machine = interpreter.Machine(program, leaves, is_placed=is_placed)
+                if machine.guards_hold():
+                    return machine.run()
+        is_generic = any(np.shape(old[0]) != np.shape(leaves[0]) for *_, old in self._plans)
+        _, program = interpreter.plan(
+            self._kernel._description, leaves, self._way, is_generic=is_generic, form=form
+        )
+        self._plans.append((program, paths, list(leaves)))
+        return interpreter.Machine(program, leaves, is_placed=is_placed).run()
 
 
 def _key(program: Any, arguments: Any) -> object:

@@ -5,7 +5,7 @@ import pytest
 from gradient_checker import interpreted
 
 import autotune as at
-from autotune import ir
+from autotune import _core, ir
 from autotune.analysis.dependences import Dependences
 from autotune.analysis.facts import analyse
 from autotune.ir.symbolic import hint
@@ -138,9 +138,9 @@ def test_a_history_is_not_copied_in_each_pass():
     assert hint(planned(evolve, history).memory.placement.arena_bytes) <= 4 * history.nbytes
 
 
-def test_another_count_needs_no_new_plan(spent):
+def test_another_count_needs_no_new_plan():
     kernel, given = at.kernel(leapfrog, tune=False), [*np.full((3, 8, 4), 0.25)]
     for steps in (20, 33):
-        spent()
+        plans = _core.count_plans()
         at.vjp(kernel, *given, steps)[1](*given[:2])
-    assert not spent().plans
+    assert _core.count_plans() == plans

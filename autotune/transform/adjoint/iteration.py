@@ -24,6 +24,8 @@ from autotune.transform.adjoint.control import Passes, passes_of
 from autotune.transform.adjoint.editing import array_of, map_operations, on
 from autotune.transform.adjoint.workspace import Workspace, no_derivative
 
+_MOST_TERMS = 16  # of one expression
+
 # These three name an element of an array, and mean the same one of its shadow.
 
 
@@ -96,7 +98,7 @@ class Reverser:
         roots = (x for x in self._workspace.roots_in((ir.Run(nest),)) if x in self._active)
         self._varied = varied_values(nest.body, roots, self._workspace)
         self._declared = {each.var for each in ir.find(nest.body, ir.Declare)}
-        self._locations = _locations(nest)
+        self._location = nest.location
         return map_operations(self._body(nest.body), rules.value_of)
 
     def _body(self, body: ir.Body) -> ir.Body:
@@ -104,7 +106,8 @@ class Reverser:
         outer, self._scope = self._scope, _Scope(set(defined) - self._declared)
         again = [new for each in body for new in self._again(each)]
         for statement in body[::-1]:
-            self._location = self._locations[id(statement)]
+            owner = statement.element if isinstance(statement, ir.Access) else statement
+            self._location = getattr(owner, "location", None) or self._location
             self._reverse(statement)
         sums = (ir.Declare(self._sums[var]) for var in defined if var in self._sums)
         scope, self._scope = self._scope, outer
@@ -216,16 +219,3 @@ class Reverser:
         elif isinstance(x, ir.Var):
             total = self._let(self._sum(x)) + g
             self._scope.body.append(ir.Assign(self._sum(x), total))
-
-
-_MOST_TERMS = 16  # of one expression
-
-
-def _locations(nest: ir.Nest) -> dict[int, ir.Location]:
-    """By the id of each statement. Only accesses know their lines, so the others take that of the
-    load before them, if the next access has the same, and else that of the next."""
-    found, location = {}, nest.location
-    for statement in ir.walk(nest.body)[::-1]:
-        location = statement.element.location if isinstance(statement, ir.Access) else location
-        found[id(statement)] = location
-    return found

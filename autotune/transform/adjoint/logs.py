@@ -37,10 +37,13 @@ class Logs:
         self,
         nest: ir.Nest,
         replay: ir.Body,
+        reset: ir.Body | None,
         memory: Callable[[ir.Array], object],
         workspace: Workspace,
     ) -> None:
-        """`replay` is the nest's body, on arrays that it may write. `memory` is as for `sliced`."""
+        """`replay` is the nest's body, on arrays that it may write, and `reset` undoes that, if
+        anything can. `memory` is as for `sliced`."""
+        self._reset = reset
         self._nest, self._replay, self._memory, self._workspace = nest, replay, memory, workspace
         self._subscripts = Subscripts(nest, workspace.assumptions)
         self.arrays: list[ir.Array] = []
@@ -105,14 +108,14 @@ class Logs:
             self._shape(var),
             sliced(self._replay, lambda x: var in x.results, self._memory),
         )
-        if write := next(filter(is_array_write, ir.walk(slice)), None):  # it cannot start again
-            if shape is None:
+        if write := next(filter(is_array_write, ir.walk(slice)), None):
+            if shape is None and self._reset is None:
                 raise no_derivative(
-                    "a loop of unknown length that needs what it has stored in an array",
+                    "a loop of unknown length that is steered by what it stores in an array",
                     write.element.location,  # type: ignore[attr-defined]
                     "carry the value in a variable or in at.local",
                 )
-            return True
+            return shape is not None
         return shape is not None and var.type.size * math.prod(map(hint, shape)) <= self._most_bytes
 
     def _new_log(self, var: ir.Var) -> _Log:
@@ -181,6 +184,8 @@ class Logs:
             return isinstance(statement, ir.Exit) and statement.label == label
 
         body = renamed(sliced(noting(self._replay), is_wanted, self._memory), self._workspace.name)
+        if label and self._reset and any(map(is_array_write, ir.walk(body))):
+            body = (*renamed(self._reset, self._workspace.name), *body)
         made = (
             ir.Declare(x) if isinstance(x, ir.Var) else ir.Allocate(x, is_undefined=True)
             for x in (each.memory for each in logs.values())

@@ -151,7 +151,7 @@ class _Adjoint:
             return root if (root := workspace.root(array)) in copies.values() else None
 
         replay = map_operations(ir.rewrite(self._nest.body, ir.Access, moved), rules.value_of)
-        logs = Logs(self._nest, replay, memory, workspace)
+        logs = Logs(self._nest, replay, self._reset(copies, seeing), memory, workspace)
         body = logs.completed(body)
         self._values |= logs.values
         self._made += map(ir.Create, logs.arrays)
@@ -160,6 +160,27 @@ class _Adjoint:
             source = workspace.part(root, self._past.place(root))
             self._made += ir.Create(copy), workspace.copy(copy, source)
         return body
+
+    def _reset(self, copies: dict[ir.Array, ir.Array], seeing: set[int]) -> ir.Body | None:
+        """Gives the copies back what one iteration overwrites, if it can tell where that is."""
+        workspace, stores = self._workspace, set[int]()
+
+        def restoring(write: ir.Store | ir.Update) -> ir.Body | ir.Statement:
+            if not is_array_write(write) or (root := self._root(write)) not in copies:
+                return write
+            old = workspace.var(root.label, root.type.computed)
+            there = on(write, workspace.part(array_of(write), Place(copies[root]))).element
+            stores.add(id(store := ir.Store(there, old)))
+            return ir.Load(old, write.element), store, *[write] * bool(write.results)
+
+        body = ir.rewrite(self._nest.body, ir.Store | ir.Update, restoring)
+        body = sliced(body, lambda x: id(x) in stores)
+        updates = (x for x in self._writes if isinstance(x, ir.Update) and self._root(x) in copies)
+        if any(id(x) in seeing for x in ir.walk(body)) or any(
+            map(self._conflicts.is_shared, updates)
+        ):
+            return None
+        return map_operations(body, rules.value_of)
 
     def _with_past(self, body: ir.Body) -> ir.Body:
         """Loads of the nest's own arrays go to where those are kept."""

@@ -197,49 +197,45 @@ class Sweeper:
             return as_written((loop,)), (), ()
         made, carried = self._carried(body)
         written, inner = self._written(body), {each.array for each in ir.find(body, ir.Create)}
-        state = [x for x in written if x not in inner]
-        steady = {
-            x: past.place(x)
-            for x in workspace.roots_in(body)
-            if x in past.lost and x not in written
-        }
-        steady = {x: place for x, place in steady.items() if x not in inner}
-        own = {each.var for each in ir.find(body, ir.Declare)}
-        named = (leaf for each in ir.walk(body) for x in each.operands for leaf in x.leaves)
-        assigned = (each.var for each in ir.find(body, ir.Assign))
-        variables = [x for x in dict.fromkeys((*named, *assigned)) if x in self._declared - own]
-
-        windows = Windows(passes, workspace)
-        before = dict(self._shadows)
-        forward, backward = self._body(
-            body, _Past(workspace, windows.tape, {*written, *inner}, dict(steady))
-        )
+        changing = {*written, *inner}
+        steady = {x: past.place(x) for x in workspace.roots_in(body) if x in past.lost - changing}
+        windows, before = Windows(passes, workspace), dict(self._shadows)
+        forward, backward = self._body(body, _Past(workspace, windows.tape, changing, {**steady}))
         backward = (*backward, *self._shadows.reset(carried, before))
+
         pruner = Pruner(workspace)
         needed = pruner.pruned(backward, frozenset(carried.values()))[1]
-        if not (taped := windows.tape.bytes_among(needed)):
-            if not windows.tape.has_any(needed):
-                return as_written((loop,)), (*made, *windows.all_backwards(backward)), ()
-        plain = as_written(body)
-        live = pruner.pruned((ir.For(passes.var, *[passes.start] * 3, forward),), needed)[1]
-        windows.choose(sum(workspace.size(x) for x in state if x in live), taped)
-        laying, reversing = windows.statements(
-            state,
-            variables,
-            workspace.moved(plain, steady),
-            workspace.moved(forward, steady),
-            backward,
-        )
+        if not windows.tape.has_any(needed):
+            return as_written((loop,)), (*made, *windows.all_backwards(backward)), ()
+        live = pruner.pruned(windows.all_backwards(forward), needed)[1]
+        state, variables = [x for x in written if x not in inner], self._variables(body)
+        saved = sum(workspace.size(x) for x in state if x in live)
+        windows.plan(state, variables, saved, windows.tape.bytes_among(needed))
+        # Only the backward sweep can count on what is kept: some of that is saved after the loop.
+        again = workspace.moved(as_written(body), steady)
+        reversing = windows.reversing(again, workspace.moved(forward, steady), backward)
         if past.tape.is_outermost and not isinstance(loop, Counted):
-            return laying, (*made, *reversing), ()
-        entry = [ir.Let(workspace.var(x.name, x.type), x) for x in variables]
+            return windows.laying(as_written(body)), (*made, *reversing), ()
+
+        # Its checkpoints are laid only when they are needed, from its state on entry.
+        entry = tuple(ir.Let(workspace.var(x.name, x.type), x) for x in variables)
         restoring: list[ir.Statement] = []
         for root in state:
             source = workspace.part(root, past.place(root))
             restoring += ir.Create(root), workspace.copy(root, source)
         for variable, held in zip(variables, entry, strict=True):
             restoring += ir.Declare(variable), ir.Assign(variable, held.var)
-        return (*entry, *as_written((loop,))), (*made, *restoring, *laying, *reversing), (*entry,)
+        back = (*made, *restoring, *windows.laying(again), *reversing)
+        return (*entry, *as_written((loop,))), back, entry
+
+    def _variables(self, body: ir.Body) -> list[ir.Var]:
+        """The host's, that it uses and does not declare."""
+        outer = self._declared - {each.var for each in ir.find(body, ir.Declare)}
+        named = (leaf for each in ir.walk(body) for x in each.operands for leaf in x.leaves)
+        assigned = (each.var for each in ir.find(body, ir.Assign))
+        return [
+            x for x in dict.fromkeys((*named, *assigned)) if isinstance(x, ir.Var) and x in outer
+        ]
 
 
 def _joined(bodies: Iterable[ir.Body]) -> ir.Body:

@@ -14,6 +14,7 @@ from autotune.transform.adjoint.workspace import Place, Workspace
 from autotune.transform.temporaries import bytes_of
 
 _OPEN_WINDOW, _OPEN_CHECKPOINTS = 16, 32  # for a loop whose count has no useful bound
+_ALIGNMENT = 256  # bytes, as for temporaries
 _MOST_LIKELY = 10_000  # passes; a loop that can end early has its limit far above its count
 
 
@@ -71,9 +72,6 @@ class Tape:
         return *map(ir.Declare, self._variables), *map(ir.Create, arrays)
 
 
-_ALIGNMENT = 256  # bytes, as for temporaries
-
-
 class Windows:
     """Cuts a loop's passes into windows."""
 
@@ -90,18 +88,37 @@ class Windows:
         self._usual = hint(loop.passes) if isinstance(loop, ir.Repeat) else _OPEN_WINDOW
         if self._most is not None and not self._is_whole and hint(self._most) > _MOST_LIKELY:
             self._most = None
+        self._saving, self._restoring = list[ir.Statement](), list[ir.Statement]()
         self._length: Integer = _OPEN_WINDOW
         self._slots: Integer = _OPEN_CHECKPOINTS
 
     def _symbol(self, var: ir.Var, usual: int) -> Sym:
         return self._workspace.assumptions.symbol(var, usual, Stage.PASS, low=0)
 
-    def choose(self, state: int, taped: int) -> None:
-        """The length that needs the least memory, given the bytes of a checkpoint and of a slot."""
+    def plan(
+        self, state: Sequence[ir.Array], variables: Sequence[ir.Var], saved: int, taped: int
+    ) -> None:
+        """A checkpoint has the state and the variables, of which `saved` bytes are needed. A slot
+        of the tape has `taped` bytes."""
+        workspace = self._workspace
+        for root in state:
+            kept = workspace.part(root, self._checkpoints.place_for(root))
+            self._saving.append(workspace.copy(kept, root))
+            self._restoring += ir.Create(root), workspace.copy(root, kept)
+        for variable in variables:
+            held = workspace.var(variable.name, variable.type)
+            keeping, reading = self._checkpoints.number(held)
+            self._saving += ir.Let(held, variable), *keeping
+            self._restoring += *reading, ir.Declare(variable), ir.Assign(variable, held)
+        self._choose_length(saved, taped)
+        self._usual = hint(self._length)
+
+    def _choose_length(self, saved: int, taped: int) -> None:
+        """The one that needs the least memory."""
         if self._most is None:
             return
         most = symbolic.computed("maximum", symbolic.settled(self._most), 1)
-        ratio = float(f"{max(state, 1) / max(taped, 1):.1g}")
+        ratio = float(f"{max(saved, 1) / max(taped, 1):.1g}")
         length: Integer = math.ceil(math.sqrt(hint(most) * ratio))
         if isinstance(most, Sym):
             square = cast(as_expr(most), ir.FLOAT) * ir.Const(ratio, ir.FLOAT)
@@ -113,9 +130,7 @@ class Windows:
         self._length = symbolic.computed("minimum", length, most)
         self._slots = symbolic.computed("floor_divide", most + self._length - 1, self._length)
 
-    def _over(
-        self, first: ir.Expr, stop: ir.Expr, body: ir.Body, usual: int, step: int = 1
-    ) -> ir.Body:
+    def _over(self, first: ir.Expr, stop: ir.Expr, body: ir.Body, step: int = 1) -> ir.Body:
         """Some of the passes, in which `slot` counts from zero."""
         new_var = self._workspace.var
         start, count, number = new_var("first"), new_var("count"), new_var("pass")
@@ -124,66 +139,47 @@ class Windows:
             ir.Let(self._slot, slot),
             ir.Let(self._passes.var, self._passes.at(start + self._slot)),
         )
-        loop = ir.Repeat(number, ZERO, count, ONE, (*inner, *body), self._symbol(count, usual))
+        loop = ir.Repeat(
+            number, ZERO, count, ONE, (*inner, *body), self._symbol(count, self._usual)
+        )
         return ir.Let(start, first), ir.Let(count, apply("maximum", stop - start, ZERO)), loop
 
     def all_backwards(self, body: ir.Body) -> ir.Body:
-        return self._over(ZERO, self._count, body, self._usual, -1)
+        return self._over(ZERO, self._count, body, -1)
 
-    def statements(
-        self,
-        state: Sequence[ir.Array],
-        variables: Sequence[ir.Var],
-        plain: ir.Body,
-        forward: ir.Body,
-        backward: ir.Body,
-    ) -> tuple[ir.Body, ir.Body]:
-        """What runs the loop and saves its checkpoints, and what then reverses it."""
-        workspace, count, checkpoint = self._workspace, self._count, self._checkpoint
-        saving: list[ir.Statement] = []
-        restoring: list[ir.Statement] = []
-        for root in state:
-            kept = workspace.part(root, self._checkpoints.place_for(root))
-            saving.append(workspace.copy(kept, root))
-            restoring += ir.Create(root), workspace.copy(root, kept)
-        for variable in variables:
-            held = workspace.var(variable.name, variable.type)
-            keeping, reading = self._checkpoints.number(held)
-            saving += ir.Let(held, variable), *keeping
-            restoring += *reading, ir.Declare(variable), ir.Assign(variable, held)
+    def laying(self, body: ir.Body) -> ir.Body:
+        """Runs the loop, and saves its checkpoints."""
+        number, apart = self._workspace.var("checkpoint"), self._apart
+        passes = self._over(number * apart, self._until(number * apart, apart), body)
+        each = (ir.Let(self._checkpoint, number), *self._saving, *passes)
+        loop = ir.For(number, ZERO, _ceiling(self._count, apart), ONE, each)
+        return *self._checkpoints.made(self._slots), loop
 
-        length, usual = as_expr(self._length), hint(self._length)
-        windows = _ceiling(count, length)
-        apart = length  # the passes from one checkpoint to the next
-        if self._most is None:
-            apart = length * apply("maximum", _ceiling(windows, as_expr(self._slots)), ONE)
-        number, window = workspace.var("checkpoint"), workspace.var("window")
-
-        def until(first: ir.Expr, passes: ir.Expr) -> ir.Expr:
-            return apply("minimum", first + passes, count)
-
-        first = number * apart
-        laying = (
-            ir.Let(checkpoint, number),
-            *saving,
-            *self._over(first, until(first, apart), plain, usual),
-        )
+    def reversing(self, body: ir.Body, forward: ir.Body, backward: ir.Body) -> ir.Body:
+        window, length, apart = self._workspace.var("window"), as_expr(self._length), self._apart
         first, minus = window * length, ir.Const(-1, ir.INT)
-        stop = until(first, length)
-        reversing = (
-            ir.Let(checkpoint, apply("floor_divide", first, apart)),
-            *restoring,
-            *(self._over(checkpoint * apart, first, plain, usual) if self._most is None else ()),
-            *self._over(first, stop, forward, usual),
-            *self._over(first, stop, backward, usual, -1),
+        stop = self._until(first, length)
+        each = (
+            ir.Let(self._checkpoint, apply("floor_divide", first, apart)),
+            *self._restoring,
+            *(self._over(self._checkpoint * apart, first, body) if self._most is None else ()),
+            *self._over(first, stop, forward),
+            *self._over(first, stop, backward, -1),
         )
-        return (
-            (
-                *self._checkpoints.made(self._slots),
-                ir.For(number, ZERO, _ceiling(count, apart), ONE, laying),
-            ),
-            (*self.tape.made(self._length), ir.For(window, windows - 1, minus, minus, reversing)),
-        )
+        loop = ir.For(window, _ceiling(self._count, length) - 1, minus, minus, each)
+        return *self.tape.made(self._length), loop
+
+    @property
+    def _apart(self) -> ir.Expr:
+        """The passes from one checkpoint to the next."""
+        length = as_expr(self._length)
+        if self._most is not None:
+            return length
+        windows = _ceiling(_ceiling(self._count, length), as_expr(self._slots))
+        return apply("multiply", length, apply("maximum", windows, ONE))
+
+    def _until(self, first: ir.Expr, passes: ir.Expr) -> ir.Expr:
+        return apply("minimum", first + passes, self._count)
 
 
 def _ceiling(a: ir.Expr, b: ir.Expr) -> ir.Expr:
