@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from autotune import ir
 from autotune.analysis.regions import Subscripts, line, vanishes
@@ -44,13 +44,17 @@ def overwritten(nest: ir.Nest, program: ir.Program) -> set[int]:
     return {root for (root, _), found in slabs.items() if fill(found, program.layouts[root].shape)}
 
 
-def fill(slabs: set[tuple[int | None, ...]], shape: Sequence[Integer]) -> bool:
-    """Whether they make up an array. Each has None for the same axes, which it spans."""
+def fill(slabs: Collection[tuple[Integer | None, ...]], shape: Sequence[Integer]) -> bool:
+    """Whether these distinct slabs make up an array. Each has None for the axes that it spans."""
+    if len({tuple(x is None for x in slab) for slab in slabs}) != 1:
+        return False
     fixed = [axis for axis, x in enumerate(next(iter(slabs))) if x is not None]
-    counts = [len({slab[axis] for slab in slabs}) for axis in fixed]
-    return len(slabs) == math.prod(counts) and all(
-        {slab[axis] for slab in slabs} == {*range(count)} and vanishes(shape[axis] - count)
-        for axis, count in zip(fixed, counts, strict=True)
+    places = [
+        {slab[axis] if isinstance(slab[axis], int) else None for slab in slabs} for axis in fixed
+    ]
+    return len(slabs) == math.prod(map(len, places)) and all(
+        found == {*range(len(found))} and vanishes(shape[axis] - len(found))
+        for axis, found in zip(fixed, places, strict=True)
     )
 
 

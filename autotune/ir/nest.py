@@ -207,6 +207,9 @@ class Nest(NamedTuple):
     is_wide: bool = False
     """Whether it loads so much that it had better share no launch."""
 
+    has_edges: bool = False
+    """Whether it is a gather, whose tests fail only near the ends of its ranges."""
+
     @property
     def is_race_free(self) -> bool:
         """Whether that holds by construction."""

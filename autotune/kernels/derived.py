@@ -124,4 +124,4 @@ def _meet(*views: View) -> bool:
         )
         for x in views
     )
-    return bool(np.may_share_memory(a, b, max_work=_MOST_WORK))  # type: ignore[call-arg]
+    return bool(np.may_share_memory(a, b, max_work=_MOST_WORK))  # type: ignore[arg-type]

@@ -8,12 +8,12 @@ nest i in range(1, n): t[i] = ...      nest i in range(1, n): t[i] = ...
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
 
 from autotune import ir
 from autotune.analysis.regions import Subscripts, line, surely, vanishes
 from autotune.analysis.writes import overwritten
 from autotune.ir.symbolic import hint
+from autotune.transform.edges import edges
 from autotune.transform.temporaries import roots_in
 
 _LEAST_BYTES = 1 << 25  # with fewer, the launches for the edges take longer than a whole copy
@@ -55,8 +55,7 @@ def _needed(copy: ir.Nest, target: ir.Array, later: ir.Body, program: ir.Program
             if target.position in overwritten(statement.nest, program):
                 return ()
             if box := _box(statement.nest, target, copy, program):
-                edges = _edges(copy.ranges, box)
-                return tuple(ir.Run(copy._replace(ranges=each)) for each in edges)
+                return tuple(ir.Run(copy._replace(ranges=x)) for x in edges(copy.ranges, box))
             break
     return (ir.Run(copy),)
 
@@ -79,12 +78,5 @@ def _box(nest: ir.Nest, target: ir.Array, copy: ir.Nest, program: ir.Program) ->
         if not all(map(surely, (start, stop - start, extent - stop))):
             return []
         box.append(ir.Range(start, stop))
-    is_most = math.prod(len(axis.hint) for axis in box) >= 0.9 * size
+    is_most = math.prod(len(axis.hint) for axis in box) >= 0.75 * size
     return box if is_most and not axes and len(box) == len(copy.ranges) else []
-
-
-def _edges(whole: Sequence[ir.Range], box: Sequence[ir.Range]) -> Iterator[tuple[ir.Range, ...]]:
-    for axis, (outer, inner) in enumerate(zip(whole, box, strict=True)):
-        for start, stop in ((outer.start, inner.start), (inner.stop, outer.stop)):
-            if not vanishes(stop - start):
-                yield *box[:axis], ir.Range(start, stop), *whole[axis + 1 :]

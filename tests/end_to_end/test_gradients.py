@@ -193,6 +193,26 @@ def test_a_coefficient_that_is_overwritten_after_its_loop():
     check(grow, x[::2], c[::2], 5, run=interpreted)
 
 
+def test_a_branch_that_writes_an_argument_and_then_reads_it():
+    @at.kernel
+    def square(x, y):
+        if y[0] < 9:
+            x += y
+            y[...] = x * x
+
+    check(square, *arrays(3, 3), run=interpreted)
+
+
+def test_the_edges_of_a_large_gather(device):
+    """A CPU has nests of their own for them."""
+
+    @at.kernel
+    def blur(src, weight, dst):
+        dst[2:-1, 1:-1] = weight[2:-1, 1:-1] * (src[:-3, 2:] - src[3:, :-2])
+
+    check(blur, *arrays(*[(190, 180)] * 3))
+
+
 def test_a_conditional_store_leaves_its_neighbours_element_alone():
     @at.kernel
     def spill(x, y):

@@ -238,7 +238,8 @@ class GradientCheck:
         else:
             fuse = draw.random() < 0.8
             kernel = kernel.with_options(device=place_of(device), tune=False, fuse=fuse)
-        for self.arguments in self.calls:
+        for arguments in self.calls:
+            self.arguments = arguments
             try:
                 self.cases += [how] * assert_gradients(kernel, *self.arguments, **how)
             except at.KernelError as error:

@@ -26,6 +26,7 @@ from autotune.schedule.config import is_for_serial_loops
 from autotune.schedule.marches import is_march
 from autotune.targets import host
 from autotune.targets.builder import Builder
+from autotune.transform.edges import with_edges_apart
 from autotune.transform.marching import passes_made, with_steps
 from autotune.transform.programs import choose, prepare
 from autotune.tuning.problem import Traffic
@@ -55,8 +56,9 @@ def plan_call(
         try:
             trace = definition.trace(described, unrolled, is_generic=is_generic, form=form)
             loops = TimeLoops(builder, options)
+            program = with_edges_apart(trace.program) if builder.machine.is_cpu else trace.program
             program = prepare(
-                trace.program, fuse=options.fuse, fuse_loops=not is_pinned, march=loops.march
+                program, fuse=options.fuse, fuse_loops=not is_pinned, march=loops.march
             )
             host.check_sizes(program)
             loops.check(has_range_loop=trace.has_range_loop)

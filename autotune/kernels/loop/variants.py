@@ -152,8 +152,14 @@ class Derived(Variant):
             copies = copies._replace(private=copies.private | scattered)
             trace = self.definition.trace(given, unrolled, copies=copies, **how)
         extra = iter(trace.program.arguments[len(arguments) :])
-        seeds = cotangents and [None if x is None else next(extra) for _, x in cotangents]
-        program = adjoint.adjoint(trace.program, self.wanted, seeds, self.source.location(1))
+        seeds = (
+            None
+            if cotangents is None
+            else [None if x is None else next(extra) for _, x in cotangents]
+        )
+        program = adjoint.adjoint(
+            trace.program, self.wanted, seeds, self.source.location(self.source.tree.lineno)
+        )
         return trace._replace(program=program)
 
 
@@ -208,7 +214,7 @@ class Saved(Derived):
         self, arguments: Sequence[Any], unrolled: Container[object] = (), **how: Any
     ) -> Trace:
         trace = self.adjoint(arguments, unrolled, None, **{"form": None} | how)
-        program = adjoint.saving(trace.program, self.source.location(1))
+        program = adjoint.saving(trace.program, self.source.location(self.source.tree.lineno))
         return trace._replace(program=program)
 
 

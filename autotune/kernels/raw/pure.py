@@ -68,7 +68,7 @@ def _writable(view: View, memory: View | None = None, strides: Sequence[int] | N
     """Only scratch copies of it are ever written."""
     memory = view if memory is None else memory
     steps = [n * view.itemsize for n in (view.strides if strides is None else strides)]
-    facts = {"handle": memory.handle, "stream": view.stream, "record": view.record}
+    facts: dict[str, Any] = {"handle": memory.handle, "stream": view.stream, "record": view.record}
     return View(memory.offset, view.shape, steps, view.dtype, view.place, owner=memory, **facts)
 
 

@@ -54,7 +54,7 @@ def adjoint(
     workspace = Workspace(program, location)
     given = [program.arguments[leaf] for leaf in wanted]
     twins = Twins((x for x in given if isinstance(x, ir.Param) and x.type.kind == "f"), workspace)
-    inputs = {x: twins.of.get(x, x) for x in given if x.type.kind == "f"}
+    inputs = {x: twins.of[x] if isinstance(x, ir.Param) else x for x in given if x.type.kind == "f"}
 
     prologue = ir.prologue(program)
     twins.body(prologue)
@@ -68,9 +68,9 @@ def adjoint(
             seeds[twin := workspace.temporary("result", output.type, ())] = cotangent
             body = (*body, ir.Create(twin), twins.assign(twin, output))
 
-    active = active_roots(body, inputs.values(), seeds, workspace)  # type: ignore[arg-type]
+    active = active_roots(body, inputs.values(), seeds, workspace)
     body = ir.rewrite(body, ir.Run, lambda run: as_sums(run, active, workspace))
-    active = active_roots(body, inputs.values(), seeds, workspace)  # type: ignore[arg-type]
+    active = active_roots(body, inputs.values(), seeds, workspace)
     shadows = Shadows(workspace)
     seeding = [
         x
@@ -86,7 +86,7 @@ def adjoint(
     workspace.location = location
     results: dict[object, ir.Returned] = {}
     for argument, root in inputs.items():
-        body, results[argument] = _gradient(body, argument, root, shadows, workspace)  # type: ignore[arg-type]
+        body, results[argument] = _gradient(body, argument, root, shadows, workspace)
     live = frozenset(each.array for each in results.values())
     body = Pruner(workspace).pruned(plain_blocks(body), live)[0]
     result = tuple(results.get(each) for each in given)

@@ -65,7 +65,7 @@ def _flows(body: ir.Body, workspace: Workspace) -> Iterator[Flow]:
 def _reached(starts: Iterable[Hashable], flows: Iterable[Flow]) -> set[Hashable]:
     onward: Mapping[Hashable, list[Hashable]] = {}
     for source, target in flows:
-        onward.setdefault(source, []).append(target)  # type: ignore[attr-defined]
+        onward.setdefault(source, []).append(target)
     found = set(pending := list(starts))
     while pending:
         new = set(onward.get(pending.pop(), ())) - found

@@ -35,7 +35,8 @@ class Passes(NamedTuple):
     var: ir.Var
     start: ir.Expr
     step: ir.Expr
-    count: ir.Expr
+    made: ir.Expr
+    """How many it has made."""
     body: ir.Body
     """Without what counts the passes and leaves the loop."""
     loop: ir.For | ir.Forever

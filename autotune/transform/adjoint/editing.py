@@ -1,10 +1,10 @@
-"""Ways to change the body of a nest: substitute, rename, and keep only what some statements need."""
+"""Ways to change the body of a nest: substitute, rename, and keep only what is needed."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from autotune import ir
 from autotune.ir.build import names_in
@@ -44,7 +44,7 @@ def map_elements(body: ir.Body, change: Callable[[ir.Array], ir.Array]) -> ir.Bo
     return ir.rewrite(body, ir.Access, moved)
 
 
-def on(access: Any, memory: ir.Memory) -> Any:
+def on(access: ir.Access, memory: ir.Memory) -> ir.Access:
     """The same access, to other memory."""
     if memory == access.element.memory:
         return access
@@ -132,9 +132,16 @@ def with_body(nest: ir.Nest, body: ir.Body, **fields: Any) -> ir.Nest:
     )
 
 
-def is_array_write(statement: ir.Statement) -> bool:
-    is_write = isinstance(statement, ir.Store | ir.Update)
-    return is_write and isinstance(statement.element.memory, ir.Array)  # type: ignore[attr-defined]
+def in_loops(body: ir.Body) -> set[int]:
+    """The ids of the statements that a loop repeats."""
+    loops = (each for each in ir.walk(body) if isinstance(each, ir.For | ir.Forever))
+    return {id(each) for loop in loops for each in ir.walk(loop.body)}
+
+
+def is_array_write(statement: ir.Statement) -> TypeGuard[ir.Store | ir.Update]:
+    return isinstance(statement, ir.Store | ir.Update) and isinstance(
+        statement.element.memory, ir.Array
+    )
 
 
 def array_of(access: ir.Access) -> ir.Array:

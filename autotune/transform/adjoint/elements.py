@@ -47,9 +47,9 @@ class _Elements:
         first: list[ir.Statement] = []
         last: list[ir.Statement] = []
         for site in self._sites.values():
-            if site.writes and id(site.statement) not in self._variables:
-                if accesses := self._private_accesses(site.statement):
-                    self._hold(accesses, first, last)
+            is_new = site.writes and id(site.statement) not in self._variables
+            if is_new and (accesses := self._private_accesses(site.statement)):
+                self._hold(accesses, first, last)
         body = (*first, *ir.rewrite(self._nest.body, ir.Access, self._change), *last)
         return self._nest._replace(body=body)
 
@@ -63,8 +63,7 @@ class _Elements:
         if not (
             all(map(subscripts.is_straight, region.subscripts))
             and (
-                write.element.is_in_bounds
-                and self._is_plain(write)
+                (write.element.is_in_bounds and self._is_plain(write))
                 or overlaps.is_in_bounds(region)
             )
             and overlaps.are_private(region, region, subscripts.point)

@@ -88,6 +88,11 @@ class Reach(NamedTuple):
             tests += x - start, stop - 1 - x
         return tuple(point), tests
 
+    def lies_in(self, shape: Sequence[Integer]) -> bool:
+        """Whether its slab is sure to exist, even if no point makes the access."""
+        fixed = ((x, extent) for x, extent in zip(self.fixed, shape, strict=True) if x is not None)
+        return all(symbolic.proves(x) and symbolic.proves(extent - 1 - x) for x, extent in fixed)
+
     def ends(self) -> list[tuple[Integer, Integer]]:
         """The start and stop of its elements, along each of the slab's axes."""
         found = []
@@ -150,6 +155,14 @@ class Slab:
 
     def is_mostly_reached(self, ranges: Sequence[ir.Range]) -> bool:
         return 2 * points_of(ranges) >= math.prod(map(hint, self.extents))
+
+    @property
+    def is_worth_gathering(self) -> bool:
+        """Where few of the elements have a share, each point had better add its own."""
+        if self.is_mostly_reached(own := self.shares[0].ranges):
+            return True
+        count = len(self.shares)
+        return count > 1 and points_of(self.ranges()) <= 2 * count * points_of(own)
 
     def ranges(self) -> tuple[ir.Range, ...]:
         if self.is_new or self.is_mostly_reached(self.shares[0].ranges):
@@ -231,16 +244,16 @@ def _may_race(a: Slab, b: Slab, workspace: Workspace) -> bool:
     return workspace.root(a.shadow) == workspace.root(b.shadow) and not is_alike
 
 
-def instances(nest: ir.Nest, shares: Iterable[Reach]) -> list[ir.Body]:
+def instances(body: ir.Body, shares: Iterable[Reach]) -> list[ir.Body]:
     """What a gather computes: the part of the body for each set of shares that one point makes."""
     alike: dict[object, set[int]] = {}
     for share in shares:
         alike.setdefault(share.shifts, set()).add(id(share.access))
-    return [sliced(nest.body, lambda x: id(x) in own) for own in alike.values()]  # noqa: B023
+    return [sliced(body, lambda x: id(x) in own) for own in alike.values()]  # noqa: B023
 
 
 def _loads(nest: ir.Nest, slabs: Sequence[Slab]) -> int:
-    bodies = instances(nest, (share for slab in slabs for share in slab.shares))
+    bodies = instances(nest.body, (share for slab in slabs for share in slab.shares))
     return sum(len(ir.find(body, ir.Load)) for body in bodies)
 
 
@@ -264,7 +277,7 @@ class _Gather:
                 ir.Store(target, value) if slab.is_new else ir.Update("add", target, value)
             )
         made = writer.run().nest
-        return with_body(made, sliced(made.body, is_array_write))
+        return with_body(made, sliced(made.body, is_array_write), has_edges=True)
 
     def _element(self, array: ir.Array, slab: Slab) -> ir.Element:
         moving = iter(self._writer.point)

@@ -12,7 +12,7 @@ store y[i], a * a                      g = seed y[i]
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Container
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -20,8 +20,9 @@ from autotune import ir
 from autotune.ir.build import apply, cast
 from autotune.transform.adjoint import rules
 from autotune.transform.adjoint.activity import varied_values
+from autotune.transform.adjoint.conflicts import Conflicts
 from autotune.transform.adjoint.control import Passes, passes_of
-from autotune.transform.adjoint.editing import array_of, map_operations, on
+from autotune.transform.adjoint.editing import array_of, is_array_write, map_operations, on
 from autotune.transform.adjoint.workspace import Workspace, no_derivative
 
 _MOST_TERMS = 16  # of one expression
@@ -68,6 +69,11 @@ class Backwards(ir.Statement):
     operands = property(lambda self: (self.start, self.step, self.count))
 
 
+def has_effects(body: ir.Body) -> bool:
+    """Whether it writes any array but the shadows."""
+    return any(is_array_write(x) and not isinstance(x, Kill | Share) for x in ir.walk(body))
+
+
 @dataclass
 class _Scope:
     defined: set[ir.Var]
@@ -82,14 +88,13 @@ class Reverser:
         workspace: Workspace,
         active: Container[ir.Array],
         seeded: Container[ir.Array],
-        changes: Callable[[ir.Access], bool],
+        conflicts: Conflicts,
         *,
         is_wary: bool,
     ) -> None:
-        """Only the roots that are `seeded` have any cotangent. `changes` says of a load whether
-        its iteration may have written the element."""
+        """Only the roots that are `seeded` have any cotangent."""
         self._workspace, self._active, self._seeded = workspace, active, seeded
-        self._changes, self._is_wary = changes, is_wary
+        self._conflicts, self._is_wary = conflicts, is_wary
         self._sums: dict[ir.Var, ir.Var] = {}
         self._shadows: dict[ir.Memory, ir.Local] = {}
         self._scope = _Scope(set())
@@ -120,7 +125,7 @@ class Reverser:
                 return (Recall(var) if is_snapshot else statement,)
             case ir.Load(var, ir.Element(memory)):
                 is_steady = isinstance(memory, ir.Table) or (
-                    isinstance(memory, ir.Array) and not self._changes(statement)
+                    isinstance(memory, ir.Array) and not self._conflicts.earlier_writes(statement)
                 )
                 return (statement if is_steady else Recall(var),)
             case ir.FetchUpdate(var=var):
@@ -155,7 +160,9 @@ class Reverser:
                 emit(self._backwards(passes))
 
     def _backwards(self, passes: Passes) -> ir.Statement:
-        return Backwards(*passes[:4], self._body(passes.body))
+        return Backwards(
+            passes.var, passes.start, passes.step, passes.made, self._body(passes.body)
+        )
 
     def _share(self, load: ir.Load, memory: ir.Memory, g: ir.Expr) -> None:
         if isinstance(memory, ir.Array):

@@ -1,6 +1,6 @@
 """Drops all of a program that its results do not depend on, down to single stores.
 
-The other steps save and recompute whatever might be needed, and leave it to this one to see what is.
+The other steps save and recompute whatever might be needed, and leave it to this one.
 """
 
 from __future__ import annotations
@@ -43,7 +43,10 @@ class Pruner:
             case ir.Create(array):
                 return statement, live - {array}
             case ir.Fetch(var, array) if var.name in live:
-                return statement, live - {var.name} | self._arrays([array])
+                return statement, live - {var.name} | {
+                    self._workspace.root(array),
+                    *self._places([array]),
+                }
             case ir.Rebind(variables, sources) if not live.isdisjoint(variables):
                 taken = (b for a, b in zip(variables, sources, strict=True) if a in live)
                 return statement, live.difference(variables).union(taken)
@@ -79,26 +82,22 @@ class Pruner:
         if (run, wanted) not in self._nests:
 
             def is_wanted(each: ir.Statement) -> bool:
-                return is_array_write(each) and workspace.root(array_of(each)) in wanted  # type: ignore[arg-type]
+                return is_array_write(each) and workspace.root(array_of(each)) in wanted
 
             nest = with_body(nest, sliced(nest.body, is_wanted, workspace.root))
             new = ir.Run(nest)
             read = workspace.roots_in((new,), ir.Load | ir.FetchUpdate)
             sizes = (*nest.values.values(), *(end for axis in nest.ranges for end in axis))
-            names = {*_names(sizes), *self._arrays(ir.arrays_in(new))}
-            used = frozenset((*read, *(each for each in names if isinstance(each, str))))
+            used = Live((*read, *_names(sizes), *self._places(ir.arrays_in(new))))
             whole = (workspace.roots[each] for each in overwritten(nest, workspace.program))
             self._nests[run, wanted] = new, frozenset(whole), used
         new, replaced, used = self._nests[run, wanted]
         return new, live - replaced | used
 
-    def _arrays(self, arrays: Iterable[ir.Array]) -> set[ir.Array | str]:
-        found: set[ir.Array | str] = set()
-        for array in set(arrays):
-            layout = self._workspace.layout(array)
-            found |= {self._workspace.root(array)}
-            found.update(_names((layout.offset, *layout.shape, *layout.strides)))
-        return found
+    def _places(self, arrays: Iterable[ir.Array]) -> Iterator[str]:
+        """The host's values that say where they lie."""
+        for layout in map(self._workspace.layout, set(arrays)):
+            yield from _names((layout.offset, *layout.shape, *layout.strides))
 
 
 def _names(values: Iterable[ir.HostValue]) -> Iterator[str]:

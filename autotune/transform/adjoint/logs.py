@@ -17,9 +17,11 @@ from autotune.ir import symbolic
 from autotune.ir.build import all_of, apply
 from autotune.ir.symbolic import Integer, hint
 from autotune.transform.adjoint.control import ONE, ZERO, Passes, passes_of, with_pass
+from autotune.transform.adjoint.draft import Draft
 from autotune.transform.adjoint.editing import is_array_write, renamed, sliced
 from autotune.transform.adjoint.iteration import Backwards, Recall
-from autotune.transform.adjoint.workspace import Workspace, no_derivative
+from autotune.transform.adjoint.replays import Replay
+from autotune.transform.adjoint.workspace import no_derivative
 
 WINDOW = 256  # passes
 _MOST_PRIVATE = 256  # elements of a log that is a local array
@@ -33,27 +35,14 @@ class _Log(NamedTuple):
 
 
 class Logs:
-    def __init__(
-        self,
-        nest: ir.Nest,
-        replay: ir.Body,
-        reset: ir.Body | None,
-        memory: Callable[[ir.Array], object],
-        workspace: Workspace,
-    ) -> None:
-        """`replay` is the nest's body, on arrays that it may write, and `reset` undoes that, if
-        anything can. `memory` is as for `sliced`."""
-        self._reset = reset
-        self._nest, self._replay, self._memory, self._workspace = nest, replay, memory, workspace
-        self._subscripts = Subscripts(nest, workspace.assumptions)
-        self.arrays: list[ir.Array] = []
-        """The logs that must be created."""
-        self.values: dict[str, ir.HostValue] = {}
+    def __init__(self, draft: Draft, replay: Replay) -> None:
+        self._draft, self._workspace, self._replay = draft, draft.workspace, replay
+        self._subscripts = Subscripts(draft.nest, draft.workspace.assumptions)
         self._logs: dict[ir.Var, _Log] = {}
         self._around: dict[ir.Var, tuple[Passes, ...]] = {}  # the loops, for each variable
-        self._note_loops(replay, ())
-        arrays = workspace.roots_in((ir.Run(nest),))
-        self._most_bytes = max([_MOST_BYTES, *map(workspace.size, arrays)])
+        self._note_loops(replay.body, ())
+        sizes = (draft.workspace.size(draft.root(each)) for each in draft.accesses)
+        self._most_bytes = max([_MOST_BYTES, *sizes])
 
     def _note_loops(self, body: ir.Body, loops: tuple[Passes, ...]) -> None:
         for statement in body:
@@ -90,56 +79,51 @@ class Logs:
         length = symbolic.extreme(stop - start if step > 0 else start - stop, 1)
         return None if length is None else _at_least_one((length + abs(step) - 1) // abs(step))
 
-    def _shape(self, var: ir.Var) -> list[Integer] | None:
-        """Of its log: the passes, and then the points."""
-        bounds = [*map(self._bound, self._around[var])]
-        bounds += (symbolic.extreme(axis.count, 1) for axis in self._nest.ranges)
-        return [x for x in bounds if x is not None] if all(x is not None for x in bounds) else None
+    def _bounds(self, var: ir.Var) -> list[Integer] | None:
+        """On the passes of the loops around a variable."""
+        found = [*map(self._bound, self._around[var])]
+        return None if any(x is None for x in found) else [x for x in found if x is not None]
 
     def _is_private(self, var: ir.Var) -> bool:
-        bounds = [self._bound(each) for each in self._around[var]]
-        known = [each for each in bounds if isinstance(each, int)]
-        return len(known) == len(bounds) and math.prod(known) <= _MOST_PRIVATE
+        bounds = self._bounds(var)
+        is_known = bounds is not None and all(isinstance(each, int) for each in bounds)
+        return is_known and math.prod(map(hint, bounds or ())) <= _MOST_PRIVATE
 
     def _has_room(self, var: ir.Var) -> bool:
         if self._is_private(var):
             return True
-        shape, slice = (
-            self._shape(var),
-            sliced(self._replay, lambda x: var in x.results, self._memory),
-        )
-        if write := next(filter(is_array_write, ir.walk(slice)), None):
-            if shape is None and self._reset is None:
-                raise no_derivative(
-                    "a loop of unknown length that is steered by what it stores in an array",
-                    write.element.location,  # type: ignore[attr-defined]
-                    "carry the value in a variable or in at.local",
-                )
-            return shape is not None
-        return shape is not None and var.type.size * math.prod(map(hint, shape)) <= self._most_bytes
+        bounds, extents = self._bounds(var), self._draft.extents()
+        needed = sliced(self._replay.body, lambda x: var in x.results, self._replay.memory)
+        write = next(filter(is_array_write, ir.walk(needed)), None)
+        if bounds is not None and extents is not None:
+            size = var.type.size * math.prod(map(hint, (*bounds, *extents)))
+            return bool(write) or size <= self._most_bytes
+        if write and self._replay.reset() is None:
+            raise no_derivative(
+                "a loop of unknown length that is steered by what it stores in an array",
+                write.element.location,
+                "carry the value in a variable or in at.local",
+            )
+        return False
 
     def _new_log(self, var: ir.Var) -> _Log:
-        workspace, loops = self._workspace, self._around[var]
+        workspace, loops, bounds = self._workspace, self._around[var], self._bounds(var) or []
         if not loops:
             return _Log(workspace.var(var.name, var.type), ())
         if self._is_private(var):
-            place, size = ZERO + 0, 1
-            for passes in loops:
-                bound = hint(self._bound(passes) or 1)
-                place, size = place * bound + passes.number, size * bound
-            local = ir.Local(workspace.name("log"), _stored(var), ir.Const(size, ir.INT))
-            return _Log(local, (place,))
-        shape = self._shape(var)
-        assert shape is not None
-        self.arrays.append(workspace.temporary("log", var.type, shape))
-        point = point_offsets(self._nest, self.values)
-        return _Log(self.arrays[-1], (*(each.number for each in loops), *point))
+            place: ir.Expr = ZERO
+            for passes, bound in zip(loops, bounds, strict=True):
+                place = place * hint(bound) + passes.number
+            size = ir.Const(math.prod(map(hint, bounds)), ir.INT)
+            return _Log(ir.Local(workspace.name("log"), _stored(var), size), (place,))
+        self._draft.made.append(ir.Create(log := self._draft.per_point("log", var.type, bounds)))
+        return _Log(log, (*(each.number for each in loops), *self._draft.point))
 
     # Statements.
 
     def _element(self, log: _Log) -> ir.Element:
         assert not isinstance(log.memory, ir.Var)
-        return ir.Element(log.memory, log.subscripts, self._nest.location, True)
+        return ir.Element(log.memory, log.subscripts, self._draft.nest.location, True)
 
     def _recall(self, recall: Recall) -> ir.Body:
         var, log = recall.var, self._logs[recall.var]
@@ -183,9 +167,11 @@ class Logs:
                     return memory in memories
             return isinstance(statement, ir.Exit) and statement.label == label
 
-        body = renamed(sliced(noting(self._replay), is_wanted, self._memory), self._workspace.name)
-        if label and self._reset and any(map(is_array_write, ir.walk(body))):
-            body = (*renamed(self._reset, self._workspace.name), *body)
+        body = renamed(
+            sliced(noting(self._replay.body), is_wanted, self._replay.memory), self._workspace.name
+        )
+        if label and any(map(is_array_write, ir.walk(body))):
+            body = (*renamed(self._replay.reset() or (), self._workspace.name), *body)
         made = (
             ir.Declare(x) if isinstance(x, ir.Var) else ir.Allocate(x, is_undefined=True)
             for x in (each.memory for each in logs.values())
@@ -227,18 +213,6 @@ class Logs:
         return count, ir.For(window, last, ir.Const(-1, ir.INT), ir.Const(-1, ir.INT), body)
 
 
-def point_offsets(nest: ir.Nest, values: dict[str, ir.HostValue]) -> tuple[ir.Expr, ...]:
-    """Its indices, counted from zero. It adds the parameters for that to `values`."""
-    offsets = []
-    for index, axis in zip(nest.indices, nest.ranges, strict=True):
-        start: ir.Expr = ir.Const(hint(axis.start), ir.INT)
-        if isinstance(axis.start, ir.Sym):
-            start = ir.Param(f"{index.name}_start", ir.INT)
-            values[start.name] = axis.start
-        offsets.append(index - start)
-    return tuple(offsets)
-
-
 def _reversed(passes: Passes, first: ir.Expr, stop: ir.Expr, body: ir.Body) -> ir.For:
     step = passes.step
     back = ir.Const(-step.value, ir.INT) if isinstance(step, ir.Const) else apply("negative", step)
@@ -250,11 +224,11 @@ def _reversed(passes: Passes, first: ir.Expr, stop: ir.Expr, body: ir.Body) -> i
 
 def _is_whole(passes: Passes) -> bool:
     """Whether it makes all the passes of its range."""
-    return not isinstance(passes.count, ir.Var)
+    return not isinstance(passes.made, ir.Var)
 
 
 def _less_one(x: ir.Expr) -> ir.Expr:
-    return ir.Const(x.value - 1, ir.INT) if isinstance(x, ir.Const) else x - 1  # type: ignore[no-any-return]
+    return ir.Const(x.value - 1, ir.INT) if isinstance(x, ir.Const) else x - 1
 
 
 def _at_least_one(x: Integer) -> Integer:

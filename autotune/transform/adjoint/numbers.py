@@ -21,7 +21,8 @@ class Twins:
         self.of: dict[ir.Expr, ir.Array] = {}
         self._definitions: dict[ir.Expr, ir.Expr] = {}  # of the values that follow from some twin
         self._declared: set[ir.Expr] = set()
-        self.of_arguments = {param: self._new(param).array for param in wanted}
+        for param in wanted:
+            self._new(param)
 
     def _new(self, x: ir.Var | ir.Param) -> ir.Create:
         self.of[x] = self._workspace.temporary(x.name.rpartition("_")[0], x.type, ())

@@ -110,10 +110,10 @@ class _Reduction:
 
     def _counts(self, x: ir.Expr, result: ir.Expr) -> ir.Expr:
         if self._is_product:
-            return x.equals(number(0, x))  # type: ignore[no-any-return]
+            return x.equals(number(0, x))
         if self._root.type.is_half:
             x = apply(f"round_{self._root.type.name}", x)
-        return x.equals(result) | (x.differs(x) & result.differs(result))  # type: ignore[no-any-return]
+        return x.equals(result) | (x.differs(x) & result.differs(result))
 
     def _weighted(self, x: ir.Expr, result: ir.Expr, count: ir.Expr) -> ir.Expr:
         if not self._is_product:
@@ -123,7 +123,7 @@ class _Reduction:
             return where(self._counts(x, result), share)
         is_zero = x.equals(number(0, x))
         weight = apply("divide", result, self._factor(x))
-        return x * where(count.equals(cast(is_zero, count.type)), weight)  # type: ignore[no-any-return]
+        return x * where(count.equals(cast(is_zero, count.type)), weight)
 
     def _counting(self, update: ir.Update, x: ir.Expr) -> ir.Body:
         found, one = self._load(update, self._result), ir.Const(1, self._count.type)
@@ -159,15 +159,14 @@ class _Reduction:
         workspace, new = self._workspace, (self._result, self._count)
         body = sliced(
             self._changed(change),
-            lambda x: is_array_write(x) and workspace.root(array_of(x)) in new,  # type: ignore[arg-type]
+            lambda x: is_array_write(x) and workspace.root(array_of(x)) in new,
         )
-        for load in ir.find(body, ir.Load):
-            is_old = id(load) in self._conflicts.facts.site_of
-            if is_old and isinstance(load.element.memory, ir.Array):
-                if self._conflicts.earlier_writes(load):
-                    raise no_derivative(
-                        "a minimum, maximum or product of what the same loop stores and loads again",
-                        load.element.location,
-                        "keep the value in a variable, or reduce in a loop of its own",
-                    )
+        used = {id(each) for each in ir.walk(body)}
+        for load in (x.statement for x in self._conflicts.facts.sites if id(x.statement) in used):
+            if self._conflicts.earlier_writes(load):
+                raise no_derivative(
+                    "an extreme or a product of what the same loop stores and loads again",
+                    load.element.location,
+                    "keep the value in a variable, or reduce in a loop of its own",
+                )
         return ir.Run(with_body(self._nest, body))

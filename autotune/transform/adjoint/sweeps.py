@@ -15,8 +15,7 @@ for each window, last first:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
 from autotune import ir
 from autotune.transform.adjoint import rules
@@ -24,8 +23,9 @@ from autotune.transform.adjoint.control import Counted, Passes, passes_of
 from autotune.transform.adjoint.editing import map_operations
 from autotune.transform.adjoint.liveness import Pruner
 from autotune.transform.adjoint.nests import Context, reversed_nest
+from autotune.transform.adjoint.past import Past
 from autotune.transform.adjoint.tapes import Tape, Windows
-from autotune.transform.adjoint.workspace import Place, Workspace
+from autotune.transform.adjoint.workspace import Place
 from autotune.transform.copies import whole_copy
 
 _WRITING = ir.Store | ir.Update
@@ -37,41 +37,13 @@ def as_written(body: ir.Body) -> ir.Body:
     def without_zero(update: ir.Update) -> ir.Body | ir.Statement:
         value = update.value
         is_idle = isinstance(value, ir.Op) and value.name == rules.STAND_IN
-        return () if is_idle and isinstance(value.args[0], ir.Const) else update  # type: ignore[union-attr]
+        return () if is_idle and isinstance(value.args[0], ir.Const) else update
 
     def plain(run: ir.Run) -> ir.Run:
         body = map_operations(ir.rewrite(run.nest.body, ir.Update, without_zero), rules.value_of)
         return ir.Run(run.nest._replace(body=body))
 
     return ir.rewrite(body, ir.Run, plain)
-
-
-@dataclass
-class _Past:
-    """What is known of the arrays at one point of the forward sweep."""
-
-    workspace: Workspace
-    tape: Tape
-    lost: set[ir.Array]
-    """The roots that may be overwritten between here and the backward sweep."""
-    kept: dict[ir.Array, Place]
-    saving: list[ir.Statement] = field(default_factory=list)
-    """What the forward sweep must do here."""
-
-    def is_lost(self, root: ir.Array) -> bool:
-        return root in self.lost and root not in self.kept
-
-    def place(self, root: ir.Array) -> Place:
-        if self.is_lost(root):
-            self.kept[root] = self.tape.place_for(root)
-            self.saving.append(
-                self.workspace.copy(self.workspace.part(root, self.kept[root]), root)
-            )
-        return self.kept.get(root, Place(root))
-
-    def record(self, like: ir.Array, fill: Callable[[ir.Array], ir.Run]) -> ir.Array:
-        self.saving.append(fill(array := self.workspace.part(like, self.tape.place_for(like))))
-        return array
 
 
 class Sweeper:
@@ -82,7 +54,7 @@ class Sweeper:
     def sweeps(self, body: ir.Body) -> ir.Body:
         """Both, one after the other."""
         self._declared = {each.var for each in ir.find(body, ir.Declare)}
-        past = _Past(self._workspace, Tape(self._workspace), set(), {})
+        past = Past(self._workspace, Tape(self._workspace), set(), {})
         forward, backward = self._body(body, past, self._originals(body))
         return *past.tape.made(), *forward, *backward
 
@@ -96,15 +68,13 @@ class Sweeper:
         for statement in body:
             written = self._written((statement,))
             found.append({x: place for x, place in found[-1].items() if x not in written})
-            if isinstance(statement, ir.Run) and (
-                copy := whole_copy(statement.nest, workspace.program)
-            ):
-                if copy[0] in workspace.program.arguments and workspace.are_alike(*copy):
-                    found[-1][copy[1]] = Place(copy[0])
+            copy = isinstance(statement, ir.Run) and whole_copy(statement.nest, workspace.program)
+            if copy and copy[0] in workspace.program.arguments and workspace.are_alike(*copy):
+                found[-1][copy[1]] = Place(copy[0])
         return found
 
     def _body(
-        self, body: ir.Body, past: _Past, originals: list[dict[ir.Array, Place]] | None = None
+        self, body: ir.Body, past: Past, originals: list[dict[ir.Array, Place]] | None = None
     ) -> tuple[ir.Body, ir.Body]:
         """With `originals` it is the whole program, whose values all stay in scope."""
         forward: list[ir.Body] = []
@@ -124,11 +94,12 @@ class Sweeper:
                     continue
                 saving, reading = past.tape.number(number.results[0])
                 at = next(n for n, each in enumerate(ahead) if each is number) + 1
-                ahead, _ = (*ahead[:at], *saving, *ahead[at:]), recalling.append(reading)
+                ahead = (*ahead[:at], *saving, *ahead[at:])
+                recalling.append(reading)
             forward.append((*past.saving, *ahead))
         return _joined(forward[::-1]), (*_joined(recalling[::-1]), *backward)
 
-    def _statement(self, statement: ir.Statement, past: _Past) -> tuple[ir.Body, ir.Body, ir.Body]:
+    def _statement(self, statement: ir.Statement, past: Past) -> tuple[ir.Body, ir.Body, ir.Body]:
         """Its part in each sweep, and the statements of the first that define the host's values."""
         shadows = self._shadows
         match statement:
@@ -149,23 +120,21 @@ class Sweeper:
                 return self._loop(statement, passes, past)
         return (statement,), (), ()
 
-    def _nest(self, nest: ir.Nest, past: _Past) -> ir.Body:
-        workspace, shadows, active = self._workspace, self._shadows, self._context.active
-        if not any(each in shadows for each in self._written((ir.Run(nest),))):
+    def _nest(self, nest: ir.Nest, past: Past) -> ir.Body:
+        if self._is_idle((ir.Run(nest),)):
             return ()
-        workspace.location = nest.location
-        match whole_copy(nest, workspace.program):
-            case source, target if source in active and source not in shadows and source != target:
-                is_free = source in workspace.program.arguments or not shadows.is_own(target)
-                if is_free or workspace.are_alike(source, target):
-                    if source not in workspace.program.arguments or self._fits(source, target):
-                        shadows[source] = shadows.pop(target)
-                        return ()
+        self._workspace.location = nest.location
+        if (copy := whole_copy(nest, self._workspace.program)) and self._can_take_over(*copy):
+            self._shadows[copy[0]] = self._shadows.pop(copy[1])
+            return ()
         return reversed_nest(nest, self._context, past)
 
-    def _fits(self, argument: ir.Array, copy: ir.Array) -> bool:
-        workspace = self._workspace
-        return not self._shadows.is_own(copy) or workspace.are_alike(workspace.like(argument), copy)
+    def _can_take_over(self, source: ir.Array, copy: ir.Array) -> bool:
+        """Whether the shadow of a copy can become that of its source, with no launch."""
+        workspace, shadows = self._workspace, self._shadows
+        if source not in self._context.active or source in shadows:
+            return False
+        return not shadows.is_own(copy) or workspace.are_alike(workspace.like(source), copy)
 
     def _carried(self, body: ir.Body) -> tuple[ir.Body, dict[ir.Array, ir.Array]]:
         """Gives a shadow to each root that a branch or a loop may leave with one."""
@@ -177,20 +146,22 @@ class Sweeper:
     def _is_idle(self, body: ir.Body) -> bool:
         return not any(each in self._shadows for each in self._written(body))
 
-    def _branch(self, branch: ir.If, past: _Past) -> tuple[ir.Body, ir.Body]:
+    def _branch(self, branch: ir.If, past: Past) -> tuple[ir.Body, ir.Body]:
         if self._is_idle((branch,)):
             return as_written((branch,)), ()
         made, carried = self._carried((branch,))
         before, ahead, back = dict(self._shadows), [], []
+        written = self._written((branch,))
+        kept = {root: place for root, place in past.kept.items() if root not in written}
         for side in branch.bodies:
-            inner = _Past(self._workspace, past.tape, set(past.lost), dict(past.kept))
+            inner = Past(self._workspace, past.tape, set(past.lost), dict(kept))
             forward, backward = self._body(side, inner)
             ahead.append(forward)
             back.append((*backward, *self._shadows.reset(carried, before)))
         return (ir.If(branch.test, *ahead),), (*made, ir.If(branch.test, *back))
 
     def _loop(
-        self, loop: ir.Statement, passes: Passes, past: _Past
+        self, loop: ir.Statement, passes: Passes, past: Past
     ) -> tuple[ir.Body, ir.Body, ir.Body]:
         workspace, body = self._workspace, passes.body
         if self._is_idle(body):
@@ -200,7 +171,7 @@ class Sweeper:
         changing = {*written, *inner}
         steady = {x: past.place(x) for x in workspace.roots_in(body) if x in past.lost - changing}
         windows, before = Windows(passes, workspace), dict(self._shadows)
-        forward, backward = self._body(body, _Past(workspace, windows.tape, changing, {**steady}))
+        forward, backward = self._body(body, Past(workspace, windows.tape, changing, {**steady}))
         backward = (*backward, *self._shadows.reset(carried, before))
 
         pruner = Pruner(workspace)

@@ -80,9 +80,9 @@ class Windows:
         self._slot, self._checkpoint = workspace.var("slot"), workspace.var("checkpoint")
         self.tape = Tape(workspace, self._symbol(self._slot, 0))
         self._checkpoints = Tape(workspace, self._symbol(self._checkpoint, 0))
-        loop, self._is_whole = passes.loop, not isinstance(passes.count, ir.Var)
+        loop, self._is_whole = passes.loop, not isinstance(passes.made, ir.Var)
         self._count = (
-            as_expr(loop.passes) if self._is_whole and isinstance(loop, ir.Repeat) else passes.count
+            as_expr(loop.passes) if self._is_whole and isinstance(loop, ir.Repeat) else passes.made
         )
         self._most = symbolic.extreme(loop.passes, 1) if isinstance(loop, ir.Repeat) else None
         self._usual = hint(loop.passes) if isinstance(loop, ir.Repeat) else _OPEN_WINDOW

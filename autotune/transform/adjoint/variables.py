@@ -213,13 +213,13 @@ def _swap_of(
     swap = dict(zip(last.variables, last.sources, strict=True))
     if swap.keys() != {*swap.values()} or not swap.keys() <= tagged:
         return {}
-    inner = ir.walk(tuple(rest))  # type: ignore[arg-type]
+    inner = ir.walk(tuple(rest))
     rebound = workspace.roots_in(tuple(x for x in inner if isinstance(x, ir.Rebind)))
     used = {each.position for each in workspace.roots_in(loop.body)}
     own = {each.position for each in swap}
     pairs = (pair for run in ir.find(loop.body, ir.Run) for pair in run.nest.aliases)
     is_alone = swap.keys().isdisjoint(rebound) and not any(x & own and x <= used for x in pairs)
-    is_written = not swap.keys().isdisjoint(workspace.roots_in(tuple(rest), _WRITING))  # type: ignore[arg-type]
+    is_written = not swap.keys().isdisjoint(workspace.roots_in(tuple(rest), _WRITING))
     can_be_made = all(_can_be_made(each, workspace) for each in swap)
     return swap if is_alone and is_written and can_be_made else {}
 
@@ -307,7 +307,7 @@ class _Tags:
         if isinstance(statement, ir.Fetch):
             number = self._workspace.temporary("number", statement.array.type, ())
             copy = self._change(self._workspace.copy(number, statement.array))
-            return ir.Create(number), *copy, ir.Fetch(statement.var, number)  # type: ignore[misc]
+            return ir.Create(number), *copy, ir.Fetch(statement.var, number)
         assert isinstance(statement, ir.Run)
         chain: ir.Body = ()
         for places in self._bindings(statement, list(tags)):
