@@ -52,7 +52,8 @@ def _points(ranges: Sequence[ir.Range]) -> int:
 
 def _inside(nest: ir.Nest, program: ir.Program) -> tuple[list[ir.Range], dict[ir.Expr, ir.Expr]]:
     """A box, and the tests that hold in it."""
-    subscripts, box, sure = Subscripts(nest, program.assumptions), [*nest.ranges], {}
+    subscripts, box = Subscripts(nest, program.assumptions), [*nest.ranges]
+    sure: dict[ir.Expr, ir.Expr] = {}
     for test in (x for each in ir.walk(nest.body) for y in each.operands for x in nodes(y)):
         match test:
             case ir.Op("greater_equal" | "less_equal", (ir.Var() as index, bound)):
@@ -83,7 +84,7 @@ def _assuming(body: ir.Body, known: dict[ir.Expr, ir.Expr]) -> ir.Body:
     for statement in body:
         if isinstance(statement, ir.Let) and statement.var.type == ir.BOOL:
             statement = ir.Let(statement.var, folded(statement.value))
-            known |= {statement.var: TRUE} if statement.value == TRUE else {}
+            known.update({statement.var: TRUE} if statement.value == TRUE else {})
         elif isinstance(statement, ir.If):
             if (test := folded(statement.test)) in (TRUE, _FALSE):
                 done += _assuming(statement.bodies[test != TRUE], known)

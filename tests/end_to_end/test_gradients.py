@@ -184,13 +184,14 @@ def test_a_coefficient_that_is_overwritten_after_its_loop():
     @at.kernel
     def grow(x, c, steps):
         for _ in range(steps):
-            x[...] = np.sin(c * x)
+            for _ in range(steps):
+                x[...] = np.sin(c * x)
         y = c * x
         c[...] = 0
         return y
 
     x, c = arrays(8, 8)
-    check(grow, x[::2], c[::2], 5, run=interpreted)
+    check(grow, x[::2], c[::2], 3, run=interpreted)
 
 
 def test_a_branch_that_writes_an_argument_and_then_reads_it():

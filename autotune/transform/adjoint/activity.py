@@ -1,8 +1,8 @@
-"""Which arrays and values are *active*: they vary with a wanted argument, and an output with them."""
+"""Which arrays and values are *active*: they vary with a wanted argument, and so do outputs."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 
 from autotune import ir
 from autotune.ir.build import nodes
@@ -63,7 +63,7 @@ def _flows(body: ir.Body, workspace: Workspace) -> Iterator[Flow]:
 
 
 def _reached(starts: Iterable[Hashable], flows: Iterable[Flow]) -> set[Hashable]:
-    onward: Mapping[Hashable, list[Hashable]] = {}
+    onward: dict[Hashable, list[Hashable]] = {}
     for source, target in flows:
         onward.setdefault(source, []).append(target)
     found = set(pending := list(starts))

@@ -18,7 +18,7 @@ from autotune.analysis.facts import analyse
 from autotune.ir.build import apply, cast
 from autotune.transform.adjoint.conflicts import Conflicts
 from autotune.transform.adjoint.editing import array_of, is_array_write, on, sliced, with_body
-from autotune.transform.adjoint.rules import number, stand_in, where
+from autotune.transform.adjoint.rules import is_same, number, stand_in, where
 from autotune.transform.adjoint.workspace import Place, Workspace, no_derivative
 from autotune.transform.infer_updates import infer_updates
 
@@ -110,10 +110,10 @@ class _Reduction:
 
     def _counts(self, x: ir.Expr, result: ir.Expr) -> ir.Expr:
         if self._is_product:
-            return x.equals(number(0, x))
+            return ir.Op("equal", (x, number(0, x)), ir.BOOL)
         if self._root.type.is_half:
             x = apply(f"round_{self._root.type.name}", x)
-        return x.equals(result) | (x.differs(x) & result.differs(result))
+        return is_same(x, result)
 
     def _weighted(self, x: ir.Expr, result: ir.Expr, count: ir.Expr) -> ir.Expr:
         if not self._is_product:
@@ -123,7 +123,7 @@ class _Reduction:
             return where(self._counts(x, result), share)
         is_zero = x.equals(number(0, x))
         weight = apply("divide", result, self._factor(x))
-        return x * where(count.equals(cast(is_zero, count.type)), weight)
+        return apply("multiply", x, where(count.equals(cast(is_zero, count.type)), weight))
 
     def _counting(self, update: ir.Update, x: ir.Expr) -> ir.Body:
         found, one = self._load(update, self._result), ir.Const(1, self._count.type)

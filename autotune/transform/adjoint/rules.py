@@ -55,6 +55,11 @@ def where(test: ir.Expr, a: ir.Expr, b: ir.Expr | None = None) -> ir.Expr:
     return apply("select", test, a, number(0, a) if b is None else b)
 
 
+def is_same(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """Two NaNs are."""
+    return apply("bitwise_or", a.equals(b), a.differs(a) & b.differs(b))
+
+
 def _over(a: ir.Expr | float, b: ir.Expr) -> ir.Expr:
     return apply("divide", a if isinstance(a, ir.Expr) else number(a, b), b)
 
@@ -150,8 +155,7 @@ def pulled(op: ir.Op, place: int, result: ir.Expr, g: ir.Expr, *, is_wary: bool)
             return where(args[0] if place == 1 else ~args[0], g)
         case "minimum" | "maximum" | "fmin" | "fmax":  # a tie is shared, as in a central difference
             own, other = args[place], args[1 - place]
-            is_chosen = own.equals(result) | (own.differs(own) & result.differs(result))
-            return where(is_chosen, where(own.equals(other), _times(0.5, g), g))
+            return where(is_same(own, result), where(own.equals(other), _times(0.5, g), g))
     if op.name not in _FACTORS:
         return None
     if (rule := _FACTORS[op.name][place]) is None:

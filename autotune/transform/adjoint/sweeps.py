@@ -35,9 +35,10 @@ def as_written(body: ir.Body) -> ir.Body:
     """What a body computes, without what stands in it for its derivative."""
 
     def without_zero(update: ir.Update) -> ir.Body | ir.Statement:
-        value = update.value
-        is_idle = isinstance(value, ir.Op) and value.name == rules.STAND_IN
-        return () if is_idle and isinstance(value.args[0], ir.Const) else update
+        match update.value:
+            case ir.Op(rules.STAND_IN, (ir.Const(0), _)):
+                return ()
+        return update
 
     def plain(run: ir.Run) -> ir.Run:
         body = map_operations(ir.rewrite(run.nest.body, ir.Update, without_zero), rules.value_of)
@@ -169,7 +170,8 @@ class Sweeper:
         made, carried = self._carried(body)
         written, inner = self._written(body), {each.array for each in ir.find(body, ir.Create)}
         changing = {*written, *inner}
-        steady = {x: past.place(x) for x in workspace.roots_in(body) if x in past.lost - changing}
+        read = (x for x in workspace.roots_in(body) if x not in changing)
+        steady = {x: past.place(x) for x in read if x in past.lost or x in past.kept}
         windows, before = Windows(passes, workspace), dict(self._shadows)
         forward, backward = self._body(body, Past(workspace, windows.tape, changing, {**steady}))
         backward = (*backward, *self._shadows.reset(carried, before))

@@ -28,7 +28,7 @@ from autotune.ir.build import all_of, apply
 from autotune.ir.symbolic import Stage, as_expr, proves
 from autotune.transform.adjoint.workspace import Place, Workspace, no_derivative
 
-_MOST_HOMES = 16
+_MOST_OFFSETS = 16
 _WRITING = ir.Store | ir.Update
 
 
@@ -266,7 +266,7 @@ class _Tags:
                 self._homes[variable] |= {_key(x): x for _, x in self._places(source)}
                 offsets = [each.offset for each in self._homes[variable].values()]
                 if (
-                    len(offsets) > _MOST_HOMES
+                    len({*map(symbolic.key, offsets)}) > _MOST_OFFSETS
                     or max(map(symbolic.stage, offsets), default=0) > Stage.SCALAR
                 ):
                     symbolic.prefer_exact(*offsets)
@@ -306,15 +306,18 @@ class _Tags:
             return *reading, *(ir.Assign(self._tags[x], self._tag_of(y, tags)) for x, y in pairs)
         if isinstance(statement, ir.Fetch):
             number = self._workspace.temporary("number", statement.array.type, ())
-            copy = self._change(self._workspace.copy(number, statement.array))
-            return ir.Create(number), *copy, ir.Fetch(statement.var, number)
+            copy = self._branches(self._workspace.copy(number, statement.array), tags)
+            return *reading, ir.Create(number), *copy, ir.Fetch(statement.var, number)
         assert isinstance(statement, ir.Run)
+        return *reading, *self._branches(statement, tags)
+
+    def _branches(self, run: ir.Run, tags: Mapping[ir.Array, ir.Var]) -> ir.Body:
         chain: ir.Body = ()
-        for places in self._bindings(statement, list(tags)):
+        for places in self._bindings(run, list(tags)):
             test = all_of(tags[root].equals(self._number(x)) for root, x in places.items())
-            run = self._workspace.moved((statement,), places)
-            chain = (ir.If(test, run, chain),) if chain else run
-        return *reading, *chain
+            moved = self._workspace.moved((run,), places)
+            chain = (ir.If(test, moved, chain),) if chain else moved
+        return chain
 
     def _bindings(self, run: ir.Run, roots: list[ir.Array]) -> Iterator[dict[ir.Array, Place]]:
         """Two names can have one home only where they may share memory."""
