@@ -58,7 +58,7 @@ def constant(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
 def folded(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Like `constant`, but the graph serves only those very objects as positional arguments.
 
-    It is `untraced` for an object that the traced code makes, and for keywords that are no literals.
+    It is `untraced` for an object that the traced code makes, and for a keyword that is no literal.
     """
 
     @functools.wraps(function)

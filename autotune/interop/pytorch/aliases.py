@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -63,11 +64,11 @@ def _reach(shape: Sequence[Any], strides: Sequence[Any]) -> Any:
 def can_write_in_place(tensor: torch.Tensor) -> bool:
     """Where Inductor copies what an operator writes, it copies the wrong elements of a tensor that
     starts inside its storage. It also drops clones, so the same goes for any copy of such a one."""
-    if tensor._is_view() or getattr(tensor, "_inference_mode_base", None) is not None:
-        return False
     if (mode := get_proxy_mode()) is None:  # no graph is being made
-        return True
+        return not (is_fake(tensor) and tensor._is_view())
     if not isinstance(tensor, FunctionalTensor):  # it may be compiled later, inside another
+        return False
+    if tensor._is_view() or getattr(tensor, "_inference_mode_base", None) is not None:
         return False
     slot = get_proxy_slot(tensor.from_functional(), mode.tracer, None)
     if slot is None:

@@ -1,8 +1,8 @@
 """A call as Dynamo, the tracer of `torch.compile`, sees it.
 
 Dynamo reads `call` and `_outline`, and so guards on the kernel and on the arguments' structure. The
-call becomes one node, `_kernel`, which makes a plain call on whatever tensors it is given: fake
-ones, while the later tracers find its operators.
+call becomes one node, `_kernel`, which Dynamo does not look into. The later tracers run that on
+fake tensors, and find its operators.
 """
 
 from __future__ import annotations
@@ -51,13 +51,11 @@ def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kinds: list[str] = []
     outline = _outline((args, kwargs), leaves, kinds)
     if _TENSOR not in kinds or "other" in kinds:
-        _end_graph(
-            "it takes only tensors and numbers, and structures of them, at least one a tensor"
-        )
+        _end_graph("it needs a tensor, and beside tensors only numbers and structures of both")
         return _core.Launcher.__call__(kernel, *args, **kwargs)
     name = _site(id(kernel), outline)
     result = _kernel(name, *leaves)
-    getattr(kept, name).watch.state + ""
+    getattr(kept, name).watch.state + ""  # Dynamo guards a value only once it is used
     if _reads_a_pending_store(name):
         _end_graph("it captures a value that the compiled function has changed")
     return result
