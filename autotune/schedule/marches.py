@@ -144,9 +144,9 @@ class MarchSpace:
             ]
         # Long rows have fewer partial sectors.
         return [
-            ((2, 2), (8 * lanes, 2), 1),
-            ((2, 2), (4 * lanes, 4), 1),
-            ((2, 4), (4 * lanes, 2), 1),
+            ((2, 2), (8 * lanes, 2), 0),
+            ((2, 2), (4 * lanes, 4), 0),
+            ((2, 1), (8 * lanes, 4), 0),
         ]
 
     def _obstacle(self, schedule: ir.MarchSchedule) -> str:

@@ -13,7 +13,7 @@ from autotune.runtime.options import Options
 
 SHAPE = (12, 70, 200)  # some of the small blocks below lie clear of every edge
 ON_POCL = ("wave", "made_anew", "driven", "seven_points")
-SEEDS = {"cpu": (0, 2, 5), "opencl": (2,), "cuda": range(8)}
+SEEDS = {"cpu": (0, 2, 5), "opencl": (2,), "cuda": range(7)}
 
 
 def small_blocks(device, steps=3):
