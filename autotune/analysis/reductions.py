@@ -39,6 +39,14 @@ def reductions(loop: ir.For, nest: ir.FlatNest) -> dict[ir.Var, str] | None:
     return found
 
 
+def can_be_helped(loop: ir.For, nest: ir.FlatNest) -> bool:
+    """Whether any thread can make its passes, in any order."""
+    own = {each.buffer for each in ir.find(loop.body, ir.Clear)}
+    used = {x.address.buffer for x in ir.walk(loop.body) if isinstance(x, ir.MemoryAccess)}
+    has_locals = any(each.space is ir.Space.PRIVATE for each in used - own)
+    return not has_locals and reductions(loop, nest) is not None
+
+
 def _are_independent(loop: ir.For, index: ir.Type) -> bool:
     """Whether each pass has the elements that it stores to itself."""
     passes, plain = Passes(loop), {id(each) for each in outside_loops(loop.body)}

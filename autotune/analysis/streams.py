@@ -1,6 +1,7 @@
 """The arrays that a serial loop runs along, one element in each pass, while threads lie far apart.
 
-A warp can move such a *stream* in chunks, with its lanes side by side.
+A warp can move such a *stream* in chunks, with its lanes side by side. Where the fastest axis is
+very short, a few threads have interleaved streams, and those groups lie far apart.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from autotune.analysis.induction import (
 from autotune.ir.build import names_in
 
 _MOST_HALO = 8
+MOST_INTERLEAVED = 8
 
 Plain = ir.Read | ir.Write
 
@@ -32,13 +34,22 @@ class Stream(NamedTuple):
     direction: int
     """1 if the passes go up through memory, and -1 if down."""
     accesses: tuple[tuple[Plain, int], ...]
-    """In program order, each with its distance from that element."""
+    """In program order, each with its distance from that element, in passes."""
     is_overwritten: bool
     """Whether no pass reads what the loop has yet to write, so that none of that need be loaded."""
 
     @property
     def is_written(self) -> bool:
         return any(isinstance(access, ir.Write) for access, _ in self.accesses)
+
+    @property
+    def pointer(self) -> ir.Pointer:
+        return self.accesses[0][0].address.pointer
+
+    @property
+    def stride(self) -> int:
+        """The elements from one pass's to the next's."""
+        return abs(self.line.slope)
 
     @property
     def halo(self) -> tuple[int, int]:
@@ -70,17 +81,25 @@ def streams(loop: ir.For, accesses: Sequence[Plain], index: ir.Type) -> list[Str
     """Those that some of a loop's accesses make up, and that may be kept apart from memory."""
     passes, groups = Passes(loop), dict[tuple[ir.Buffer, Line], list[tuple[Plain, int]]]()
     for access in accesses if direction(loop) else ():
-        if (line := passes.of(access.address, index)) and abs(line.slope) == 1:
-            key = access.address.buffer, line._replace(constant=0)
-            groups.setdefault(key, []).append((access, line.constant))
+        line = passes.of(access.address, index)
+        if line and (abs(line.slope) == 1 or _is_interleaved(access.address, line)):
+            offset, residue = divmod(line.constant, abs(line.slope))
+            key = access.address.buffer, line._replace(constant=residue)
+            groups.setdefault(key, []).append((access, offset))
     found = (_stream(loop, *key, members) for key, members in groups.items())
     return [each for each in found if each and _is_undisturbed(each, loop)]
+
+
+def _is_interleaved(address: ir.Address, line: Line) -> bool:
+    """Whether neighbouring threads fill the gaps between its passes."""
+    return address.pointer.steps[0] == ir.UNIT and 1 < abs(line.slope) <= MOST_INTERLEAVED
 
 
 def _stream(
     loop: ir.For, buffer: ir.Buffer, line: Line, members: list[tuple[Plain, int]]
 ) -> Stream | None:
-    way = line.slope * direction(loop)
+    stride = abs(line.slope)
+    way = line.slope // stride * direction(loop)
     offsets = {offset for _, offset in members}
     written = {offset for access, offset in members if isinstance(access, ir.Write)}
     if len(written) > 1 or max(offsets) - min(offsets) > _MOST_HALO:
@@ -94,7 +113,8 @@ def _stream(
         for number, (access, shift) in enumerate(accesses)
         if isinstance(access, ir.Read)
     )
-    return Stream(buffer, line._replace(constant=main), way, accesses, is_overwritten)
+    line = line._replace(constant=line.constant + main * stride)
+    return Stream(buffer, line, way, accesses, is_overwritten)
 
 
 def _is_undisturbed(stream: Stream, loop: ir.For) -> bool:
@@ -110,23 +130,49 @@ def _is_undisturbed(stream: Stream, loop: ir.For) -> bool:
     return True
 
 
-def scattered(loop: ir.For, neighbours: Neighbours) -> list[Plain]:
+def anchor_of(found: Sequence[Stream]) -> Stream:
+    """The one whose windows are aligned. A store to part of a sector costs more than a load."""
+    return max(found, key=lambda each: each.is_written)
+
+
+def companions(
+    loop: ir.For, staged: Sequence[Plain], index: ir.Type
+) -> list[tuple[ir.MemoryAccess, Line]]:
+    """The other accesses that move with its variable."""
+    passes, taken = Passes(loop), set(map(id, staged))
+    others = (
+        x for x in ir.walk(loop.body) if isinstance(x, ir.MemoryAccess) and id(x) not in taken
+    )
+    lines = ((each, passes.of(each.address, index)) for each in others)
+    return [(each, line) for each, line in lines if line and line.slope]
+
+
+def scattered(loop: ir.For, neighbours: Neighbours, index: ir.Type) -> list[Plain]:
     """Its accesses to arguments that are uncoalesced as it stands."""
+    passes = Passes(loop)
+
+    def is_scattered(address: ir.Address) -> bool:
+        line = passes.of(address, index)
+        return neighbours.are_far_apart(address) or bool(line and _is_interleaved(address, line))
+
     return [
         each
         for each in outside_loops(loop.body)
         if isinstance(each, Plain) and isinstance(each.address.base, ir.Pointer)
-        if neighbours.are_far_apart(each.address)
+        if is_scattered(each.address)
     ]
 
 
-def common_reads(loop: ir.For, uniform: set[str]) -> list[ir.Let | ir.Read]:
-    """What any thread can compute for any pass, since it follows from the loop's variable alone:
-    loads from constant arrays, as `data[e]` and `x[indices[e]]`, and the values between them."""
+Common = ir.Let | ir.Read | ir.Check
+
+
+def common_work(loop: ir.For, uniform: set[str]) -> list[Common]:
+    """What any thread can do for any pass, since it follows from the loop's variable alone: loads
+    from constant arrays, as `data[e]` and `x[indices[e]]`, and the values and checks between."""
     known, moving = {*uniform, loop.var.name}, {loop.var.name}
-    found: list[ir.Let | ir.Read] = []
+    found: list[Common] = []
     for statement in loop.body:
-        if isinstance(statement, ir.Let):
+        if isinstance(statement, ir.Let | ir.Check):
             operands = statement.operands
         elif isinstance(statement, ir.Read) and _is_common(statement.address):
             operands = tuple(filter(None, [statement.address.index]))
@@ -140,6 +186,19 @@ def common_reads(loop: ir.For, uniform: set[str]) -> list[ir.Let | ir.Read]:
             moving |= set() if moving.isdisjoint(names_in(operands)) else names
             found.append(statement)
     return found
+
+
+def own_work(loop: ir.For, common: Sequence[Common]) -> ir.Body:
+    """The rest of a pass, with the common values that it uses. A load among those needs no
+    address, since its value comes from a stage."""
+    ids, kept = set(map(id, common)), []
+    used: set[str] = set()
+    for statement in reversed(loop.body):
+        if id(statement) not in ids or not used.isdisjoint(x.name for x in statement.results):
+            kept.append(statement)
+            if not (id(statement) in ids and isinstance(statement, ir.Read)):
+                used.update(names_in(x for each in ir.walk((statement,)) for x in each.operands))
+    return tuple(reversed(kept))
 
 
 def _is_common(address: ir.Address) -> bool:

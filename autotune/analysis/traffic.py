@@ -9,7 +9,7 @@ from collections import Counter
 from autotune import ir
 from autotune.analysis.facts import Facts
 from autotune.analysis.sites import GUESSED_PASSES, Site
-from autotune.ir.build import nodes
+from autotune.ir.build import names_in, nodes
 from autotune.ir.symbolic import Integer, hint
 
 _FLOPS = {"add", "subtract", "multiply", "divide", "sqrt", "fma"}
@@ -20,22 +20,23 @@ def touched(facts: Facts) -> list[tuple[int, int]]:
     """The number of distinct elements and their size, for each array read and each written.
 
     An access under a condition counts as made, and a gather as reaching a new element each time.
+    Ranges whose ends come from data are taken to cover their array between them.
     """
     groups: dict[tuple[int, bool], list[Site]] = {}
     for site in facts.sites:
         for writes in {site.writes, not site.reads}:
             groups.setdefault((site.array.position, writes), []).append(site)
     points = math.prod(hint(axis.count) for axis in facts.nest.ranges)
-    return [
-        (
-            min(
-                _union([_box(site, facts) for site in sites]),
-                points * sum(site.repeats for site in sites),
-            ),
-            sites[0].array.type.size,
-        )
-        for sites in groups.values()
-    ]
+    integers, loops = facts.integers, ir.find(facts.nest.body, ir.For)
+    ragged = {each.var.name for each in loops if any(map(integers.depends_on_data, each.operands))}
+
+    def count(sites: list[Site]) -> int:
+        reached = _union([_box(site, facts) for site in sites])
+        sources = integers.ancestors(names_in(x for site in sites for x in site.element.subscripts))
+        made = points * sum(site.repeats for site in sites)
+        return min(reached, made) if ragged.isdisjoint(sources) else reached
+
+    return [(count(sites), sites[0].array.type.size) for sites in groups.values()]
 
 
 def flops(facts: Facts) -> int | None:

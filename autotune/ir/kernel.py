@@ -169,13 +169,15 @@ def count(
 
 @dataclass(frozen=True)
 class Copy(Statement):
-    """Moves elements as they are: one, an aligned pack, or on a CPU any number, perhaps past the
-    caches."""
+    """Moves elements as they are: one, an aligned pack, or on a CPU any number."""
 
     to: Address
     source: Address
     count: Expr
     is_streaming: bool = False
+    """Whether the caches need not keep them."""
+    is_async: bool = False
+    """Whether it may land in its shared buffer as late as the next barrier that `awaits_copies`."""
 
     operands = property(lambda self: (*self.to.operands, *self.source.operands, self.count))
 
@@ -216,6 +218,7 @@ class Barrier(Statement):
     """Whether to wait for the warp alone. That takes a target with shuffles."""
     orders_arguments: bool = False
     """Whether threads also pass values to each other through the launch's arrays."""
+    awaits_copies: bool = False
 
 
 @dataclass(frozen=True)

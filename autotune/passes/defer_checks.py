@@ -17,14 +17,17 @@ _STRAIGHT = ir.Let | ir.Assign | ir.Declare | ir.Read | ir.Check
 
 
 def defer_checks(kernel: ir.TiledKernel) -> ir.TiledKernel:
+    """A segment's checks are made as it is staged."""
+    if kernel.schedule.serial.segment:
+        return kernel
+    return kernel.rewrite_collective(lambda loop: with_deferred_checks(loop, kernel.nest))
+
+
+def with_deferred_checks(loop: ir.For, nest: ir.FlatNest) -> ir.Body:
     """Only where the loop has been clipped to an array: a fault no longer cuts it short."""
-    before = {each.var: each.stop for each in ir.find(kernel.nest.body, ir.For)}
-
-    def change(loop: ir.For) -> ir.Body:
-        is_straight = all(isinstance(each, _STRAIGHT) for each in loop.body)
-        return _deferred(loop) if is_straight and loop.stop != before[loop.var] else (loop,)
-
-    return kernel.rewrite_collective(change)
+    is_straight = all(isinstance(each, _STRAIGHT) for each in loop.body)
+    (written,) = (each for each in ir.find(nest.body, ir.For) if each.var == loop.var)
+    return _deferred(loop) if is_straight and loop.stop != written.stop else (loop,)
 
 
 def _deferred(loop: ir.For) -> ir.Body:

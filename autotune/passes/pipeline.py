@@ -10,6 +10,7 @@ from autotune import ir
 from autotune.analysis.facts import analyse
 from autotune.ir.text import Level
 from autotune.passes.bind_threads import bind_threads
+from autotune.passes.carry_locals import carry_locals
 from autotune.passes.clip_loops import clip_loops
 from autotune.passes.defer_checks import defer_checks
 from autotune.passes.divide_by_reciprocals import divide_by_reciprocals
@@ -23,6 +24,7 @@ from autotune.passes.lower_control import lower_control
 from autotune.passes.lower_tiles import lower_tiles
 from autotune.passes.mask_row_ends import mask_row_ends
 from autotune.passes.multiply_add import form_multiply_adds
+from autotune.passes.number_values import number_values
 from autotune.passes.outline import outline
 from autotune.passes.outline_march import outline_march
 from autotune.passes.parameters import collect_parameters, remove_dead_code
@@ -35,6 +37,7 @@ from autotune.passes.share_bins import share_bins
 from autotune.passes.share_locals import share_locals
 from autotune.passes.share_passes import share_passes
 from autotune.passes.sink_stores import sink_stores
+from autotune.passes.skew_locals import skew_locals
 from autotune.passes.speculate_loads import speculate_loads
 from autotune.passes.stage_segments import stage_segments
 from autotune.passes.stage_stores import stage_stores
@@ -56,6 +59,8 @@ PASSES: tuple[Callable[[ir.TiledKernel], ir.TiledKernel], ...] = (
     keep_rows,
     share_locals,
     unroll_over_locals,
+    carry_locals,
+    skew_locals,
     stage_windows,
     stage_segments,
     share_passes,
@@ -83,6 +88,7 @@ PASSES: tuple[Callable[[ir.TiledKernel], ir.TiledKernel], ...] = (
     # Down to what a printer knows.
     lower_tiles,
     bind_threads,
+    number_values,
     emulate_shuffles,
     pin_conditional_loads,
     pin_reloads,

@@ -104,7 +104,7 @@ def _merge_runs(partials: list[_Partial], target: ir.Target) -> ir.Body:
         ir.Shuffle(
             tuple(map(other, (joins, *values))), (joins, *values), LANE + DISTANCE, WARP_LANES
         ),
-        ir.If(joins, tuple(ir.Assign(x, apply(op, x, other(x))) for x, op in ops.items())),
+        *(ir.Assign(x, apply("select", joins, apply(op, x, other(x)), x)) for x, op in ops.items()),
         ir.Assign(joins, joins & other(joins)),
     )
     emptied = tuple(ir.Assign(x, identity(op, x.type)) for x, op in ops.items())

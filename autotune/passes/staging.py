@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from autotune import ir
 from autotune.analysis.induction import outside_loops
-from autotune.analysis.streams import Plain
-from autotune.ir.build import cast
+from autotune.analysis.streams import Plain, Stream
+from autotune.ir.build import apply, cast
 from autotune.schedule.stages import Room
 
 
@@ -44,6 +44,19 @@ class Span:
     def address(self, place: ir.Expr) -> ir.Address:
         index = cast(place + cast(self._first, self.type), self._index)
         return ir.Address(self._buffer, index=index)
+
+    def nearest(self, place: ir.Expr) -> ir.Address:
+        """An element beyond the span is never used, so another may stand in for it. There must be
+        one."""
+        return self.address(apply("minimum", place, self.size - 1))
+
+
+def aligned_slot(stream: Stream, index: ir.Expr, kernel: ir.TiledKernel) -> ir.Expr:
+    """Where an element of a stream's array lies in its window, if the windows are aligned."""
+    type = kernel.index_type.unsigned
+    element = cast(index, type) + cast(kernel.nest.sector_phase(stream.buffer), type)
+    slot: ir.Expr = element >> stream.stride.bit_length() - 1 & kernel.schedule.serial.window - 1
+    return slot
 
 
 def staged_accesses(loop: ir.For) -> list[Plain]:

@@ -32,9 +32,11 @@ def unless_empty(atomic: ir.Atomic) -> ir.If:
     return ir.If(is_not_identity(atomic.op, atomic.value), (atomic,))
 
 
-def barrier(target: ir.Target, *, orders_arguments: bool = False) -> ir.Barrier:
+def barrier(
+    target: ir.Target, *, orders_arguments: bool = False, awaits_copies: bool = False
+) -> ir.Barrier:
     """For a whole warp. Without shuffles, that must be all of its block."""
-    return ir.Barrier(target.has_shuffles, orders_arguments)
+    return ir.Barrier(target.has_shuffles, orders_arguments, awaits_copies)
 
 
 def shuffled(pairs: Mapping[ir.Var, ir.Expr], lane: ir.Expr, target: ir.Target) -> ir.Body:

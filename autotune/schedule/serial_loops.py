@@ -9,16 +9,18 @@ from functools import cached_property, lru_cache
 from autotune import ir
 from autotune.analysis import locals, streams
 from autotune.analysis.induction import Neighbours, direction, settled_names
-from autotune.analysis.reductions import reductions
+from autotune.analysis.reductions import can_be_helped, reductions
 from autotune.analysis.streams import Stream
 from autotune.runtime.steps import Triple
 from autotune.schedule import places, stages
 
 _STATIC_BYTES = 48 << 10  # the most shared memory that a kernel may declare
-_MOST_THREADS = 128
+_MOST_THREADS, _RAGGED_THREADS = 128, (256, 512)
 _REGISTERS_A_CORE, _MOST_REGISTERS = 1 << 16, 128
-_AMPLE_BYTES = 400  # of shared memory for each thread, with which enough warps fit on a core
+_SPARE_REGISTERS = 48  # beside those that hold local arrays
+_AMPLE_BYTES = 448  # of shared memory for each thread, with which enough warps fit on a core
 _MOST_UNROLLED_WORDS, _MOST_UNROLLED_STATEMENTS = 160, 4000
+_SEGMENTS = 256, 128, 512
 _MOST_VARIANTS = 11
 
 
@@ -38,18 +40,21 @@ class SerialLoops:
 
     def _streams(self, loop: ir.For) -> list[Stream]:
         if loop.var not in self._streams_of:
-            scattered = streams.scattered(loop, self._neighbours)
-            self._streams_of[loop.var] = streams.streams(loop, scattered, self._nest.index_type)
+            index = self._nest.index_type
+            scattered = streams.scattered(loop, self._neighbours, index)
+            self._streams_of[loop.var] = streams.streams(loop, scattered, index)
         return self._streams_of[loop.var]
 
     def _common_reads(self, loop: ir.For) -> list[ir.Read]:
-        """None unless it is ragged, and one of them runs along its array."""
+        """Those that a pass uses; none unless it is ragged, and one runs along its array."""
         if loop.var.name in self._uniform or not direction(loop):
             return []
-        found = streams.common_reads(loop, self._uniform)
-        reads = [each for each in found if isinstance(each, ir.Read)]
+        common = streams.common_work(loop, self._uniform)
         along = {id(access) for each in self._streams(loop) for access, _ in each.accesses}
-        return [] if along.isdisjoint(map(id, reads)) else reads
+        if along.isdisjoint(map(id, common)):
+            return []
+        used = set(map(id, streams.own_work(loop, common)))
+        return [each for each in common if isinstance(each, ir.Read) and id(each) in used]
 
     def _is_shareable(self, loop: ir.For) -> bool:
         return reductions(loop, self._nest) is not None
@@ -68,6 +73,18 @@ class SerialLoops:
     @cached_property
     def _shareable(self) -> list[ir.For]:
         return self._reachable(self._is_shareable)
+
+    @cached_property
+    def _is_ragged(self) -> bool:
+        """Whether the passes that lanes may share differ in number between iterations."""
+        return any(each.var.name not in self._uniform for each in self._shareable)
+
+    def _takes_long_rows(self, serial: ir.Serial) -> bool:
+        """Whether whole blocks do, and are not held up by one thread's."""
+        if serial.segment:
+            is_helped = any(can_be_helped(each, self._nest) for each in self._segmented)
+            return is_helped and serial.segment < _SEGMENTS[-1]
+        return bool(serial.lanes) and self._is_ragged
 
     @cached_property
     def _can_unroll(self) -> bool:
@@ -137,11 +154,17 @@ class SerialLoops:
 
     # Blocks.
 
-    def block(self, serial: ir.Serial, extents: Sequence[int]) -> Triple:
-        """`extents` are powers of two."""
+    def blocks(self, serial: ir.Serial, extents: Sequence[int]) -> list[Triple]:
+        """Each has its own kernel. `extents` are powers of two. Since a whole block takes a very
+        long row, the longest of all decides which is best."""
+        sizes = _RAGGED_THREADS if self._takes_long_rows(serial) else (_MOST_THREADS,)
+        return list(dict.fromkeys(self._block(serial, extents, most) for most in sizes))
+
+    def _block(self, serial: ir.Serial, extents: Sequence[int], most: int) -> Triple:
         threads = lanes = self._target.lanes
-        most = min(_MOST_THREADS, self._target.max_threads) * self._target.has_shuffles
-        while threads < most and self._bytes(serial, 2 * threads) <= self._room // 2:
+        room = self._room // (1 if self._takes_long_rows(serial) else 2)
+        most = min(most, self._target.max_threads) * self._target.has_shuffles
+        while threads < most and self._bytes(serial, 2 * threads) <= room:
             threads *= 2
         rest = threads // min(threads, extents[0] * serial.team)
         y = min(rest, math.prod(extents[1:2]))
@@ -183,11 +206,12 @@ class SerialLoops:
     def wishes(self) -> list[ir.Serial]:
         """The likeliest winner first."""
         lanes = [ir.Serial(lanes=count) for count in self._lane_counts()]
-        segments = [ir.Serial(segment=length) for length in (256, 128, 512)]
+        segments = [ir.Serial(segment=length) for length in _SEGMENTS if self._segmented]
         windows = [ir.Serial(window=length) for length in (32, 16, 8, 4) if self._windowed]
         windows.sort(key=lambda each: max(self._bytes(each, 1), _AMPLE_BYTES))
-        staged = segments * bool(self._segmented) + windows
-        kinds = [lanes[:3], staged, lanes[3:]] if self._is_all_shareable else [staged, lanes[:2]]
+        staged = segments + windows
+        kinds = [segments, lanes[:3], windows, lanes[3:]]
+        kinds = kinds if self._is_all_shareable else [staged, lanes[:2]]
         wishes = [each for kind in kinds for each in kind]
         base = staged[0] if staged else ir.Serial()
         wishes[4:4] = base._replace(shared_locals=1), ir.Serial(unroll=int(not staged))
@@ -198,8 +222,8 @@ class SerialLoops:
         loops = ir.find(tuple(self._shareable), ir.For)
         if not (self._parallel_loops or any(map(self._streams, loops))):
             return ()
-        if any(each.var.name not in self._uniform for each in self._shareable):
-            return 8, 4, 16, 32, 2
+        if self._is_ragged:
+            return 4, 2, 8, 32
         nests = map(locals.perfect_nest, self._shareable)
         passes = max(math.prod(getattr(x, "most", 256) for x in each) for each in nests)
         best = max(passes / 8, min(passes, 8))
@@ -226,7 +250,9 @@ class SerialLoops:
             staged += (each for loop in loops for each in self._common_reads(loop))
         place = {id(each): ir.Place.STAGED for each in staged}
         place |= {id(atomic): kept for atomic, kept in places.update_places(nest)}
-        resident = 1 if serial.unroll else _REGISTERS_A_CORE // (threads * _MOST_REGISTERS)
+        registers = nest.private_bytes // 4 + _SPARE_REGISTERS if serial.unroll else _MOST_REGISTERS
+        registers //= 2 if self._takes_long_rows(serial) else 1  # its waits need more warps
+        resident = _REGISTERS_A_CORE // (threads * registers)
         return ir.Schedule(
             nest,
             roles=(ir.Role.THREAD,) * min(nest.ndim, 3),

@@ -58,7 +58,7 @@ class ScheduleSpace:
 
     def default(self) -> Choices:
         if self._serial_wishes and self._serial.is_sure_to_gain:
-            return self._with_serial(self._serial_wishes[0])
+            return self._with_serial(self._serial_wishes[0])[0]
         wishes = filter(self._fits, self._wishes if self.is_worth_tuning else [ir.Tile()])
         safe = (t for t in wishes if t.points == 1 or self._variant(t).registers <= _SAFE_REGISTERS)
         return next(self.with_tile(next(safe)))
@@ -66,7 +66,7 @@ class ScheduleSpace:
     def promising(self) -> Iterator[Choices]:
         """The best guess for each kernel."""
         yield from (next(self.with_tile(tile)) for tile in self._wishes if self._fits(tile))
-        yield from map(self._with_serial, self._serial_wishes)
+        yield from (each for wish in self._serial_wishes for each in self._with_serial(wish))
 
     def alike(self, choices: Choices) -> Iterator[Choices]:
         """The candidates that share its kernel."""
@@ -77,7 +77,7 @@ class ScheduleSpace:
         wish = Choices.checked(config)
         ndim = min(self._nest.ndim, 3) if self._flat.facts.nest.number >= 0 else 0
         if ndim and self._takes_serial and any(serial := self._serial.applicable(wish.serial)):
-            choices = self._with_serial(serial)
+            choices = self._with_serial(serial)[0]
             if config.keys() & BLOCK_KEYS:
                 choices = choices._replace(block=wish.block)
             self._check(ir.Tile(), choices.block)
@@ -133,9 +133,9 @@ class ScheduleSpace:
         may_gain = self._takes_serial and self.is_worth_tuning and not self._target.is_cpu
         return self._serial.wishes() if may_gain else []
 
-    def _with_serial(self, serial: ir.Serial) -> Choices:
-        block = self._serial.block(serial, [2**size for size in self.sizes])
-        return Choices(ir.Tile(), block, serial=serial)
+    def _with_serial(self, serial: ir.Serial) -> list[Choices]:
+        blocks = self._serial.blocks(serial, [2**size for size in self.sizes])
+        return [Choices(ir.Tile(), block, serial=serial) for block in blocks]
 
     def _fits(self, tile: ir.Tile) -> bool:
         has_room = math.prod(self._flat.fixed_block or ()) <= self._most_threads(tile)

@@ -10,6 +10,7 @@ from autotune.analysis.extents import Interval, span
 from autotune.analysis.facts import Facts
 from autotune.analysis.layout import Axes, Group
 from autotune.analysis.sites import Site
+from autotune.analysis.streams import MOST_INTERLEAVED
 from autotune.ir import symbolic
 from autotune.ir.symbolic import Integer, Stage, coincide, computed, hint, holds, stage
 
@@ -35,6 +36,12 @@ class Addressing:
             for axis, form in enumerate(group.forms)
             if any(term in (form or ()) for term in fastest)
         }
+        self._serial_axes = {
+            (group.array, axis)
+            for group in groups
+            for axis in group.computed_axes
+            if any(site.forms[axis] is not None for site in group.sites)
+        }
 
     def param(self, name: str, value: Integer, type: ir.Type | None = None) -> ir.Param:
         self.values[name] = value
@@ -45,7 +52,8 @@ class Addressing:
 
     def stride(self, array: ir.Array, axis: int) -> ir.Offset:
         """Arrays with equal strides share their parameters, and so their index arithmetic. A short
-        stride that the fastest axis moves by, as over an array of structures, is compiled in."""
+        stride that the fastest axis moves by, as over an array of structures, is compiled in.
+        So are those within such a structure, and a serial loop's over a few interleaved threads."""
         if (array, axis) not in self._strides:
             self._strides[array, axis] = self._stride(array, axis)
         return self._strides[array, axis]
@@ -53,7 +61,7 @@ class Addressing:
     def _stride(self, array: ir.Array, axis: int) -> ir.Offset:
         layout = self._facts.layouts[array.position]
         stride = 0 if holds(1 - layout.shape[axis]) else layout.strides[axis]
-        longest = _SMALL_STRIDE if (array, axis) in self._inner_axes and _is_dense(layout) else 1
+        longest = self._longest_compiled(array, axis) if _is_dense(layout) else 1
         if holds(longest - abs(stride)) and coincide(stride, hint(stride)):
             return ir.ZERO.shifted(hint(stride))
         alike = (
@@ -64,6 +72,14 @@ class Addressing:
         if (number := next(alike, len(self._layouts))) == len(self._layouts):
             self._layouts.append(layout.strides)
         return ir.Offset(((self.param(f"stride{number}{chr(97 + axis)}", stride), 1),))
+
+    def _longest_compiled(self, array: ir.Array, axis: int) -> int:
+        strides = [abs(hint(each)) for each in self._facts.layouts[array.position].strides]
+        inner = [strides[n] for each, n in self._inner_axes if each == array]
+        is_within = any(strides[axis] < each <= _SMALL_STRIDE for each in inner)
+        if (array, axis) in self._inner_axes or is_within:
+            return _SMALL_STRIDE
+        return MOST_INTERLEAVED if 1 in inner and (array, axis) in self._serial_axes else 1
 
     def offset(self, site: Site) -> ir.Offset:
         """From its group's pointer."""
@@ -112,7 +128,9 @@ class Addressing:
         buffers = {array: self._buffer(array) for array in {group.array for group in self._groups}}
         pointers = []
         for number, group in enumerate(self._groups):
-            buffer, origin = buffers[group.array], self.param(f"origin{number}", group.first)
+            # Compilers can merge the loads of two groups only if they start from one parameter.
+            twin = next(n for n, each in enumerate(self._groups) if _start_alike(each, group))
+            buffer, origin = buffers[group.array], self.param(f"origin{twin}", group.first)
             alignment = None
             if number in aligned:
                 start = self._start(number) - lead * steps[number][0].evaluate(self.values)
@@ -161,6 +179,14 @@ class Addressing:
         return ir.Buffer(
             array.name, array.type, ir.Space.GLOBAL, None, position, position in written, is_alone
         )
+
+
+def _start_alike(a: Group, b: Group) -> bool:
+    return a is b or (a.array == b.array and _is_zero(a.first - b.first))
+
+
+def _is_zero(x: Integer) -> bool:
+    return isinstance(x, int) and not x
 
 
 def _is_dense(layout: ir.Layout) -> bool:

@@ -77,7 +77,7 @@ def test_fastmath_frees_a_floating_sum(tmp_path):
 def test_a_stream_is_uncoalesced_and_meets_no_other_access(tmp_path, statement, order, expected):
     nest = flat_nest(tmp_path, loop_of(statement), order=order)
     loop = only(nest.body, ir.For)
-    found = streams(loop, scattered(loop, Neighbours(nest)), nest.index_type)
+    found = streams(loop, scattered(loop, Neighbours(nest), nest.index_type), nest.index_type)
     assert [(each.direction, each.halo, each.is_overwritten) for each in found] == expected
 
 

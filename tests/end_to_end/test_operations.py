@@ -152,7 +152,7 @@ def test_every_cast(device, tmp_path):
         x, got = computed(sources[source]), targets[target][source]
         with np.errstate(all="ignore"):
             if x.dtype.kind == "f" and got.dtype.kind in "iu":
-                whole = [int(v) if -(2**63) < v < 2**64 else 0 for v in x.tolist()]
+                whole = [int(v) if -(2**63) <= v < 2**64 else 0 for v in x.tolist()]
                 x = np.array([v % 2**64 for v in whole], "uint64")
             expected = (x != 0) if got.dtype == bool else x.astype(got.dtype)
         context = f"{EVERY_DTYPE[source]} to {got.dtype}"

@@ -87,8 +87,26 @@ def integer_product(start, column, value, x, y):
 
 @pytest.mark.parametrize("config", [*WAYS, {"lanes": 32}], ids=str)
 def test_rows_may_be_empty_or_very_long(warps, config):
-    arguments = matrix([0] * 40 + [5000, 2, 0, 900] + [3] * 100 + [0, 0], "int32")
+    arguments = matrix([0] * 40 + [5000, 2, 0, 900, 1025] + [3] * 100 + [0, 0], "int32")
     agree(integer_product, *arguments, configs=[config])
+
+
+@at.kernel
+def smooth_both_ways(x, y):
+    for e, i in at.grid(len(x), x.shape[2]):
+        kept = at.local(x.shape[1], x.dtype)
+        for k in range(1, x.shape[1] - 1):
+            kept[k] = kept[k - 1] + x[e, k - 1, i] - 2 * x[e, k + 1, i]
+        for k in range(x.shape[1] - 2, -1, -1):
+            y[e, k, i] = kept[k] - y[e, k + 1, i]
+
+
+@pytest.mark.parametrize("threads, window", [(1, 8), (2, 32), (3, 4), (4, 8), (8, 2)])
+def test_windows_serve_the_interleaved_rows_of_a_few_threads(warps, threads, window):
+    arguments = noise((2, 23, 37, threads), "int32")
+    (plan,) = smooth_both_ways.with_options(config={"window": window}).explain(*arguments)
+    assert plan.config["window"] == window
+    agree(smooth_both_ways, *arguments, configs=[{"window": window}])
 
 
 @pytest.mark.parametrize("config", WAYS, ids=str)

@@ -9,6 +9,7 @@ import autotune as at
 from autotune import _core
 from autotune.inspection import orders
 from autotune.runtime.views import as_numpy
+from benchmarks.gpu.serial_kernels import segment_sums
 
 
 @at.kernel(tune=False)
@@ -37,6 +38,12 @@ def test_only_the_elements_touched_count(device):
     assert result.reps >= 3 and result.fits_cache
     assert result.is_peak_rated == (device == "cuda")
     assert np.array_equal(y, noise(60, 50, 4))
+
+
+def test_ragged_ranges_count_as_covering_their_array():
+    arguments = np.arange(0, 5001, 100), np.ones(5000), np.zeros(50)
+    result = at.benchmark(segment_sums.with_options(tune=False), *arguments)
+    assert result.bytes == sum(each.nbytes for each in arguments)
 
 
 def test_every_launch_of_a_call_counts_and_in_place_arguments_stay(device):

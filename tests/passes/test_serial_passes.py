@@ -43,9 +43,14 @@ def test_a_deferred_check_masks_the_loads_after_it():
 def test_a_segment_holds_the_operands_and_not_their_product():
     body = sparse(segment=64).after("stage_segments").body
     staged = [each for each in in_space(body, ir.Space.SHARED) if isinstance(each, ir.Write)]
-    assert len(staged) == 3 and all(isinstance(each.values[0], ir.Var) for each in staged)
-    gathers = [each for each in in_space(body, ir.Space.GLOBAL) if each.address.index]
-    assert len(gathers) == 3 and all(each.mask for each in gathers)
+    assert [each.values[0].name.split("_")[0] for each in staged] == ["value", "x"]
+
+
+def test_a_segment_is_checked_as_it_is_staged_and_its_passes_only_if_that_fails():
+    body = sparse(segment=64).after("stage_segments").body
+    (choice,) = (each for each in ir.find(body, ir.If) if each.orelse)
+    assert [len(ir.find(each, ir.Check)) for each in choice.bodies] == [0, 1]
+    assert [len(in_space(each, ir.Space.GLOBAL)) for each in choice.bodies] == [0, 3]
 
 
 @at.kernel
@@ -82,13 +87,51 @@ def test_without_shuffles_a_block_is_one_warp():
     assert not any(each.is_for_warp for each in ir.find(lowering.kernel.body, ir.Barrier))
 
 
-def test_a_team_combines_its_sum_and_the_warp_helps_with_long_rows():
-    def exchanged(lanes):
-        body = sparse(lanes=lanes).after("share_passes").body
-        return [x.name for each in ir.find(body, ir.Shuffle) for x in each.values]
+def test_a_team_combines_its_sum_and_the_warp_and_the_block_help_with_long_rows():
+    def exchanges(**config):
+        body = sparse(**config).after("share_passes").body
+        values = (x for each in ir.find(body, ir.Shuffle) for x in each.values)
+        meets = any(not each.is_for_warp for each in ir.find(body, ir.Barrier))
+        return sum(getattr(each, "name", "").startswith("total") for each in values), meets
 
-    assert sum(name.startswith("total") for name in exchanged(32)) == 1
-    assert sum(name.startswith("total") for name in exchanged(8)) == 2
+    assert exchanges(lanes=32, block_x=32) == (1, False)
+    assert exchanges(lanes=8, block_x=32) == exchanges(lanes=8, block_x=96) == (2, False)
+    assert exchanges(lanes=8, block_x=128) == (4, True)
+
+
+def test_a_lane_makes_its_passes_in_whole_batches():
+    body = sparse(lanes=32, block_x=32).after("share_passes").body
+    loading = [each for each in ir.find(body, ir.Loop) if in_space(each.body, ir.Space.GLOBAL)]
+    assert [each.hint for each in loading] == ["rolled", "unrolled"]
+
+
+def test_a_segment_leaves_long_rows_to_the_warp_only_if_their_order_is_free():
+    def exchanged(fastmath):
+        lowering = Lowering(
+            kernels.sparse_product, *MATRIX, config={"segment": 64}, fastmath=fastmath
+        )
+        shuffles = ir.find(lowering.after("stage_segments").body, ir.Shuffle)
+        return any(var.type.kind == "f" for each in shuffles for var in each.vars)
+
+    assert exchanged(True) and not exchanged(False)
+
+
+def test_the_element_that_the_last_pass_stored_is_loaded_only_in_the_first():
+    fields = [np.zeros((63, 2, 2, 30), order="F") for _ in range(8)]
+    lowering = Lowering(kernels.column_physics, *fields, fields[0][0], 1.0, config={"window": 8})
+    accesses = in_space(lowering.after("carry_locals").body, ir.Space.PRIVATE)
+    reads = [each for each in accesses if isinstance(each, ir.Read)]
+    assert [bool(each.mask) for each in reads] == [True, True, False, False]
+
+
+def test_local_arrays_are_skewed_so_that_each_thread_aligns_its_own_windows():
+    def shuffled(kernel, *arguments):
+        body = Lowering(kernel, *arguments, config={"window": 8}).after("stage_windows").body
+        return {var.name for each in ir.find(body, ir.Shuffle) for var in each.vars}
+
+    fields = [np.zeros((63, 2, 2, 30), order="F") for _ in range(8)]
+    assert "lead" not in shuffled(kernels.column_physics, *fields, fields[0][0], 1.0)
+    assert "lead" in shuffled(reversed_rows, *arrays(2, (90, 40)))
 
 
 def steps_of(kernel, *arguments, config):

@@ -132,6 +132,8 @@ class SerialLoops:
         generator = np.random.default_rng(rows + self.length)
         lengths = generator.integers(0, self.length + 1, rows) * (generator.random(rows) < 0.8)
         lengths[generator.integers(rows)] *= self.random.choice([1, 1, 9])
+        if self._is_plain and draw.random() < 0.5:  # rows that a whole block takes
+            lengths[generator.integers(rows, size=2)] = 1100
         start = np.cumsum([HALO, *lengths]).astype(self.random.choice(["int32", "int64"]))
         size, table = start[-1] + 1, noise(9, dtype, 5)
         index = generator.integers(0, len(table), size).astype("int32")
@@ -147,6 +149,8 @@ class SerialLoops:
     def _matrix(self, draw: random.Random, seed: int) -> Any:
         shape, pad = (*self.grid, self.length + 2 * HALO), draw.choice([0, 0, 3])
         axes = [*range(len(shape))][::-1]
+        if self.grid[-1] <= 5 and self.length % 2:  # a few threads' rows are interleaved
+            axes[:2] = axes[1::-1]
         axes = draw.sample(axes, len(axes)) if draw.random() < 0.15 else axes
         whole = ordered((*shape[:-1], shape[-1] + pad), axes, self.dtype, seed)
         return whole[..., pad:][..., :: draw.choice([1, 1, 1, -1])]

@@ -9,6 +9,7 @@ from small_kernels import cross, gather, roll
 from autotune import ir
 from autotune.ir.text import text
 from autotune.transform.dead_code import without_dead_code
+from benchmarks.gpu.vector_kernels import stress
 
 
 def test_dead_code_goes_with_the_tests_that_only_it_needs():
@@ -64,3 +65,16 @@ def test_only_a_subscript_that_may_stray_is_checked(dtype, boundscheck, checks):
     arguments = np.zeros(256), np.zeros(9, dtype), np.zeros(9)
     nest = Lowering(gather, *arguments, boundscheck=boundscheck).after("flatten")
     assert len(ir.find(nest.body, ir.Check)) == checks
+
+
+def test_the_strides_within_a_small_structure_are_compiled_in():
+    lowering = Lowering(stress, *arrays(2, (90, 3, 3)), 1.0, 2.0, config={"tile_x": 1})
+    assert not any(each.address.offset.terms for each in lowering.schedule.nest.accesses)
+    assert lowering.schedule.places.count(ir.Place.SHARED) == 9
+
+
+def test_pointers_that_start_at_one_element_share_their_origin(tmp_path):
+    body = "for i in at.grid(y):\n  for k in range(40): y[i] += x[i, k] * x[k, i] * x[i + 1, k]"
+    kernel = load(tmp_path, f"def kernel(x, y):\n {body}")
+    pointers = Lowering(kernel, np.zeros((41, 41)), np.zeros(40)).schedule.nest.pointers
+    assert len(pointers) == 3 and len({each.origin for each in pointers}) == 2

@@ -102,7 +102,7 @@ HELPERS = _by_kind(
         "remainder": {
             "u": "return b ? a % b : 0;",
             "i": """
-                if (0 <= a && a < b) return a;
+                if (($U)a < ($U)(b > 0 ? b : 0)) return a;
                 $T rest = $at_fmod(a, b);
                 return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;""",
             "f": """
@@ -139,8 +139,8 @@ HELPERS = _by_kind(
         # Like the host's folding: NaN and whatever no integer holds become 0.
         "truncate": {
             "f": """
-                if ($fabs(a) < 9223372036854775808.0f) return (u64)(i64)a;
-                return a > 0 && a < 18446744073709551616.0f ? (u64)a : 0;""",
+                const $T limit = 9223372036854775808.0f, wrapped = a < limit ? a : a - 2 * limit;
+                return (u64)(i64)((a >= -limit) & (a < 2 * limit) ? wrapped : 0);""",
         },
         "isnan": {"f": "return a != a;", "c": "return a.re != a.re || a.im != a.im;"},
         "isinf": {"c": "return $fabs(a.re) == $infinity || $fabs(a.im) == $infinity;"},

@@ -79,6 +79,7 @@ class _Printer(CpuPrinter):
         return f"memset({buffer.name}, 0x7b, sizeof {buffer.name});"
 
     def barrier(self, barrier: ir.Barrier) -> str:
+        self.line("await_copies();" * barrier.awaits_copies)
         return f"meet_{'warp' if barrier.is_for_warp else 'block'}(__LINE__);"
 
     def statement(self, statement: ir.Statement) -> None:
@@ -92,6 +93,11 @@ class _Printer(CpuPrinter):
             case ir.Clear(buffer, is_undefined):
                 Printer.statement(self, statement)
                 self.line(self._poison(buffer) * is_undefined)
+            case ir.Copy(to, source, is_async=True):
+                size = to.buffer.type.size
+                self.line(f"start_copy(&{self.lvalue(to)}, &{self.lvalue(source)}, {size});")
+            case ir.Copy():
+                Printer.statement(self, statement)
             case ir.Prefetch(address):
                 self.line(f"(void)&{self.lvalue(address)};")
             case _:

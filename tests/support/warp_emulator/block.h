@@ -24,10 +24,18 @@ typedef struct {
     int64_t generation;
 } meeting;
 
+typedef struct copy {
+    struct copy *next;
+    void *to;
+    const void *from;
+    size_t size;
+} copy;
+
 static _Thread_local struct {
     jmp_buf scheduler, threads[MOST_THREADS]; /* a switch of contexts would be a system call */
     meeting warps[MOST_THREADS / LANES], whole;
     char shuffled[MOST_THREADS][8];
+    copy *under_way[MOST_THREADS];
     int count, current, finished[MOST_THREADS];
     int64_t progress;
     void (*kernel)(void);
@@ -70,6 +78,22 @@ static void shuffle(void *value, size_t size, int lane, int site) {
     meet_warp(site);
     memcpy(value, block->shuffled[block->current / LANES * LANES + (lane & (LANES - 1))], size);
     meet_warp(site);
+}
+
+/* An asynchronous copy spoils its target at once, and lands as late as it may. */
+static void start_copy(void *to, const void *from, size_t size) {
+    copy *made = malloc(sizeof *made);
+    if (!made)
+        abort();
+    *made = (copy){block->under_way[block->current], memset(to, 0x7b, size), from, size};
+    block->under_way[block->current] = made;
+}
+
+static void await_copies(void) {
+    for (copy *each; (each = block->under_way[block->current]); free(each)) {
+        memcpy(each->to, each->from, each->size);
+        block->under_way[block->current] = each->next;
+    }
 }
 
 /* An access that goes astray is noted, and is given harmless memory. */
