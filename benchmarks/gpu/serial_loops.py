@@ -9,6 +9,7 @@ from typing import Any
 import cupy
 import torch
 
+import autotune as at
 from autotune.report.tables import Table
 from benchmarks.gpu import serial_kernels as kernels
 from benchmarks.gpu import timing
@@ -91,4 +92,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     ]
     title = "Serial loops, as a share of a copy"
     print(Table(("case", *CONTENDERS, "launches"), rows, title).text())
+    if "column physics, levels fastest" in shares:
+        case = Cases(cupy).columns("F")
+        print(orders := at.compare_layouts(case.kernel, *case.arguments))
+        print(f"Slowest over fastest: {orders[-1].time_us / orders[0].time_us:.2f}")
     return shares
