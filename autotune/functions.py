@@ -1,15 +1,18 @@
 """Users' functions: their source, their wrappers, and guards on what they read from outside."""
 
 from __future__ import annotations
+import __future__
 
 import ast
+import contextlib
 import enum
 import functools
 import inspect
+import io
 import linecache
 import operator
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -21,13 +24,39 @@ MISSING = object()  # what is read where there is nothing
 
 # Source.
 
+_received: dict[str, None] = {}  # the texts that have come with pickled kernels
+
 
 def source_lines(function: Any) -> list[str]:
     """The lines of the file or cell that defines a function, as it is now; empty if none."""
     if not hasattr(function, "__code__"):
         raise TypeError(f"expected a Python function, got {type(function).__name__}")
-    linecache.checkcache(function.__code__.co_filename)
-    return linecache.getlines(function.__code__.co_filename, function.__globals__)
+    code = function.__code__
+    linecache.checkcache(code.co_filename)
+    return linecache.getlines(code.co_filename, function.__globals__) or _received_lines(code)
+
+
+def receive_sources(texts: Iterable[str]) -> None:
+    """Of files and cells in another process, whose functions have been sent here by value."""
+    _received.update(dict.fromkeys(texts))
+
+
+def _received_lines(code: CodeType) -> list[str]:
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    texts = (text for text in reversed(_received.copy()) if code in _codes_of(text, flags))
+    return io.StringIO(next(texts, "")).readlines()
+
+
+@functools.lru_cache(maxsize=256)
+def _codes_of(text: str, flags: int) -> set[CodeType]:
+    """As a file compiles, and as a notebook does: statement by statement."""
+    body, codes = parse(text).body, set[CodeType]()
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    for part in (body, *([statement] for statement in body)):
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError):
+            module = compile(ast.Module(part, []), "", "exec", flags, dont_inherit=True)
+            codes.update(nested_codes(module))
+    return codes
 
 
 @functools.lru_cache(maxsize=8)
