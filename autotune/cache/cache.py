@@ -17,6 +17,7 @@ from autotune.cache.formats import Record
 MAX_BYTES = 512 * 2**20
 LOCK_PATIENCE_S = 600
 """How long to wait for another process's search, which may have been suspended."""
+_ALIKE = 9 / 8  # the greatest ratio of two extents that are nearly equal
 
 Sizes = tuple[int, ...]
 
@@ -83,6 +84,17 @@ class Cache:
         path = self.files.winner(key, sizes)
         with self._tolerating(f"read {path}"), suppress(FileNotFoundError):
             return self.files.read_record(key, sizes)
+        return None
+
+    def neighbour(self, key: str, sizes: Sizes, extents: Sizes) -> Record | None:
+        """A record of nearly these extents, which a power of two has put in another class. The
+        parts of a split array often lie on both sides of one."""
+        for _, other in self._problems(key):
+            if other != sizes and _are_close(sizes, other, lambda low, high: high <= low + 1):
+                record = self.winner(key, other)
+                theirs = (record and record.extents) or ()
+                if _are_close(extents, theirs, lambda low, high: high <= _ALIKE * low):
+                    return record
         return None
 
     def nearest(self, key: str, sizes: Sizes) -> Record | None:
@@ -213,6 +225,11 @@ class Cache:
                     "AUTOTUNE_CACHE_DIR to a directory that you, and only you, can write to.",
                     stacklevel=1,
                 )
+
+
+def _are_close(one: Sizes, other: Sizes, is_close: Callable[[int, int], bool]) -> bool:
+    pairs = map(sorted, zip(one, other, strict=False))
+    return len(one) == len(other) and all(is_close(*pair) for pair in pairs)
 
 
 def _distance(wanted: Sizes, other: Sizes) -> tuple[bool, int, int]:

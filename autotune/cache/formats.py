@@ -68,6 +68,8 @@ class Record:
     starved: Starvation | None = None
     family: str | None = None
     """Like the key, but without the device's model, the compiler and the objective."""
+    extents: tuple[int, ...] | None = None
+    """The sizes as they were, before rounding."""
 
 
 def encode_record(record: Record) -> bytes:
@@ -146,6 +148,7 @@ def _record_value(record: Record) -> dict[str, Any]:
         "key": record.key,
         "family": record.family,  # within the file's head, for `family_in`
         "sizes": record.sizes,
+        "extents": record.extents,
         "report": encode_report(record.report),
         "starved": record.starved and record.starved._asdict(),
     }
@@ -168,4 +171,5 @@ def _record(value: Any, where: str) -> Record:
         amounts = (member(starved, name, AMOUNT, f"{where}.starved") for name in Starvation._fields)
         starved = Starvation(*amounts)
     family = member(value, "family", KEY.or_null(), where)
-    return Record(key, tuple(sizes), report, starved, family)
+    extents = member(value, "extents", INTEGER.listed().or_null(), where)
+    return Record(key, tuple(sizes), report, starved, family, tuple(extents) if extents else None)

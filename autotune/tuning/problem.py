@@ -51,6 +51,8 @@ class Problem(ABC):
     """The lines that share its launch, if there are several."""
     sizes: tuple[int, ...]
     """Its size buckets; see `buckets`."""
+    extents: tuple[int, ...] | None = None
+    """Those sizes before rounding, if a winner for nearly the same ones may serve it."""
     is_steered: bool = True
     """Whether what the earlier launches wrote decides its tests, loops or subscripts."""
     is_fragile: bool = True

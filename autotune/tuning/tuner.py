@@ -8,7 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -93,17 +93,13 @@ class Tuner:
         """Chooses for those that have no choice yet. They are in launch order, and each search
         starts from the results of the launches before. Several searches share this `part` of the
         time that the call has left."""
-        start = time.monotonic()
-        searches: dict[Kind, int] = {}  # with the place of each
-        for place, problem in enumerate(problems):
-            if (kind := self._kind(problem)) not in self._choices and kind not in searches:
-                if choice := self._without_search(problem, anew):
-                    self._choices[kind] = choice
-                else:
-                    searches[kind] = place
-        searched = [problems[place] for place in searches.values()]
-        seconds = math.inf if anew else self._shared_seconds(searched, part)
         with ExitStack() as stack:
+            if searches := self._unsettled(problems, anew):
+                stack.enter_context(self._alone([problems[at] for at in searches.values()], anew))
+                searches = self._unsettled(problems, anew)  # another has searched meanwhile
+            start = time.monotonic()
+            searched = [problems[place] for place in searches.values()]
+            seconds = math.inf if anew else self._shared_seconds(searched, part)
             if len(set(problems)) > 1:
                 searched = self._compile_ahead(problems, searched, stack, start, seconds)
             for done, (problem, place) in enumerate(zip(searched, searches.values(), strict=True)):
@@ -145,6 +141,28 @@ class Tuner:
 
         scene = Scene((*self._arguments.values(), *extra), written, stream=self._options.stream)
         return closing(Bench(self._builder.machine.device, scene))
+
+    def _unsettled(self, problems: Sequence[Problem], anew: bool) -> dict[Kind, int]:
+        """Chooses for those that need no search. Gives the place of each kind that does."""
+        searches: dict[Kind, int] = {}
+        for place, problem in enumerate(problems):
+            if (kind := self._kind(problem)) not in self._choices and kind not in searches:
+                if choice := self._without_search(problem, anew):
+                    self._choices[kind] = choice
+                else:
+                    searches[kind] = place
+        return searches
+
+    @contextmanager
+    def _alone(self, problems: Sequence[Problem], anew: bool) -> Iterator[None]:
+        """Other threads wait, and so do processes that could use these winners. They do not even
+        compile, which would slow the trials. All take the locks in one order."""
+        locks = {(self._kind(each)[0], () if each.extents else each.sizes) for each in problems}
+        turn = _turns.setdefault((os.getpid(), self._builder.machine.device), threading.RLock())
+        with turn, ExitStack() as held:
+            for lock in () if anew else sorted(locks):
+                held.enter_context(self._builder.cache.searching(*lock))
+            yield
 
     def _shared_seconds(self, searched: Sequence[Problem], part: float) -> float:
         """Infinite if each search has a budget of its own."""
@@ -205,10 +223,18 @@ class Tuner:
         if not problem.has_choice:
             return Choice(problem.default)
         # A large problem's winner is no better than the default on a launch that is too short.
-        cache = self._builder.cache
-        find = cache.nearest if problem.is_worth_tuning or not self._options.tune else cache.winner
-        found = self._adopt(problem, find(*self._kind(problem)))
-        return found or Choice(problem.default)
+        cache, kind = self._builder.cache, self._kind(problem)
+        if problem.is_worth_tuning or not self._options.tune:
+            record = self._stored(problem) or cache.nearest(*kind)
+        else:
+            record = cache.winner(*kind)
+        return self._adopt(problem, record) or Choice(problem.default)
+
+    def _stored(self, problem: Problem) -> Record | None:
+        """The search that serves it."""
+        cache, kind = self._builder.cache, self._kind(problem)
+        record = cache.winner(*kind)
+        return record or (cache.neighbour(*kind, problem.extents) if problem.extents else None)
 
     def _kind(self, problem: Problem) -> Kind:
         if problem not in self._kinds:
@@ -225,7 +251,7 @@ class Tuner:
         if anew:
             choice = None
         elif problem.is_worth_tuning:
-            choice = self._adopt_final(problem, self._builder.cache.winner(*self._kind(problem)))
+            choice = self._adopt_final(problem, self._stored(problem))
         else:
             choice = self._unsearched(problem)
         # For short launches too, so that the error does not wait for the first large array.
@@ -238,12 +264,10 @@ class Tuner:
     ) -> Choice:
         if anew:
             return self._search(problem, before, None, share)
-        cache = self._builder.cache
-        with cache.searching(*self._kind(problem)):
-            record = cache.winner(*self._kind(problem))
-            earlier = record.report if record and record.starved else None
-            found = self._adopt_final(problem, record)
-            return found or self._search(problem, before, earlier, share)
+        record = self._stored(problem)  # perhaps from an earlier search of this call
+        is_resumed = record and record.starved and record.sizes == problem.sizes
+        earlier = record.report if record and is_resumed else None
+        return self._adopt_final(problem, record) or self._search(problem, before, earlier, share)
 
     def _adopt_final(self, problem: Problem, record: Record | None) -> Choice | None:
         goes_on = record and is_unfinished(record, budget_of(problem, self._options))
@@ -268,13 +292,6 @@ class Tuner:
         return replace(report, kernel=self._name, trials=trials)
 
     def _search(
-        self, problem: Problem, before: Sequence[Problem], earlier: Report | None, share: float
-    ) -> Choice:
-        device = self._builder.machine.device
-        with _turns.setdefault((os.getpid(), device), threading.RLock()):
-            return self._search_alone(problem, before, earlier, share)
-
-    def _search_alone(
         self, problem: Problem, before: Sequence[Problem], earlier: Report | None, share: float
     ) -> Choice:
         start = time.monotonic()
@@ -316,7 +333,7 @@ class Tuner:
             seconds=time.monotonic() - start,
             objective=search.objective.name,
         )
-        record = Record(*self._kind(problem), report, search.starvation, family)
+        record = Record(*self._kind(problem), report, search.starvation, family, problem.extents)
         self._builder.cache.store(record)
         if problem.may_overrun:
             self._rehearsal(problem, winner.config).waive()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from autotune import ir
+from autotune.analysis.extents import largest
 from autotune.ir.symbolic import hint
 from autotune.ir.text import without_names
 from autotune.kernels.loop.generated import GeneratedProblem, Way
@@ -33,7 +34,7 @@ class MarchProblem(GeneratedProblem):
         super().__init__(builder, options, chained.parts[0].location)
         self.march, self._fixed = march, fixed_steps(options)
         self._marches = MarchSpace(chained, self._target, self._fixed)
-        self.sizes = self._marches.sizes
+        self.sizes, self.extents = self._marches.sizes, tuple(map(largest, chained.extents))
         targets = (field.target for field, _ in chained.chain.results)
         self.written = {each.position for each in targets if each and each.position is not None}
         self._stand_for(

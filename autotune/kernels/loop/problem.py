@@ -57,6 +57,7 @@ class LoopProblem(GeneratedProblem):
         self.written = {site.array.position for site in flat.facts.sites if site.writes}
         self._stand_for(_shown_loops(nest, self.written), nest.parts)
         self.sizes, self.aliases = self._schedules.sizes, nest.aliases
+        self.extents = tuple(map(largest, self._extents))
         self._check_device()
 
     def stage(self, memory: TrialMemory, changed: Set[int], *, is_faithful: bool) -> None:
