@@ -4,8 +4,6 @@ Each rank has a band of rows, and a halo of its neighbours' rows. A step spoils 
 halo from outside, so a halo of 16 rows lasts for 16 steps, which the kernel can fuse.
 """
 
-from importlib.util import find_spec
-
 import numpy as np
 from mpi4py import MPI
 
@@ -23,14 +21,14 @@ def diffuse(u, steps):
 
 def transfers(comm):
     """Functions that move an array to this rank's device, and back."""
-    if find_spec("cupy"):
+    on_node = comm.Split_type(MPI.COMM_TYPE_SHARED).rank
+    try:
         import cupy
 
-        if cupy.is_available():
-            on_node = comm.Split_type(MPI.COMM_TYPE_SHARED).rank
-            cupy.cuda.Device(on_node % cupy.cuda.runtime.getDeviceCount()).use()
-            return cupy.array, cupy.asnumpy
-    return np.array, np.asarray
+        cupy.cuda.Device(on_node % cupy.cuda.runtime.getDeviceCount()).use()
+    except (ImportError, RuntimeError):  # no CuPy, or no GPU
+        return np.array, np.asarray
+    return cupy.array, cupy.asnumpy
 
 
 def solve(comm, plate, shape, steps):

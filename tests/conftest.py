@@ -41,7 +41,7 @@ def require(need):
 
 
 def import_framework(name):
-    """PyTorch or JAX, which only CI must have."""
+    """A large library, such as PyTorch or Dask, which only CI must have."""
     return importlib.import_module(name) if IN_CI else pytest.importorskip(name)
 
 
@@ -115,9 +115,9 @@ def nvrtc():
 
 @pytest.fixture
 def has_nvcc(nvrtc):
-    """It comes with the CUDA toolkit, which not even CI must have."""
+    """It comes with the CUDA toolkit, which only CI must have."""
     if nvcc.find() is None:
-        pytest.skip("nvcc is not on PATH or in CUDA_HOME")
+        (pytest.fail if IN_CI else pytest.skip)("nvcc is not on PATH or in CUDA_HOME")
 
 
 @pytest.fixture

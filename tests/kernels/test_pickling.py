@@ -11,6 +11,9 @@ import pytest
 from dialects import PRELUDES
 
 import autotune as at
+from autotune import _core
+
+GAIN = 2
 
 
 @at.kernel
@@ -100,6 +103,69 @@ def test_cloudpickle_keeps_attributes_and_a_kernel_that_captures_its_owner():
     assert [result(each) for each in (fill, sent, sent.owner.fill)] == [3, 4, 4]
 
 
+def copies(thing):
+    """As the tasks on one worker get them."""
+    pickled = pytest.importorskip("cloudpickle").dumps(thing)
+    while True:
+        yield pickle.loads(pickled)
+
+
+def test_copies_share_their_plans_but_not_what_they_capture():
+    table = np.zeros(1)
+
+    @at.kernel
+    def fill(x):
+        x[:] = GAIN + table[0]
+
+    def set_gain(value):
+        global GAIN
+        GAIN = value
+
+    tasks = copies((fill, set_gain, table))
+    first, its_setter, its_table = next(tasks)
+    assert result(first) == 2
+    its_setter(5)
+    assert result(first) == 5
+    its_table[0] = 1
+    assert result(first) == 6
+
+    plans = _core.count_plans()
+    assert [result(next(tasks)[0]) for _ in range(3)] == [2] * 3
+    assert _core.count_plans() == plans
+
+    assert {result(first) for _ in range(40)} == {6}
+    assert type(first) is type(fill)  # so its calls stay in C from now on
+    its_setter(7)
+    assert result(first) == 8
+
+
+class Forgetful:
+    gain = 1
+
+    def __getstate__(self):
+        return None
+
+
+def test_a_copy_sees_what_a_pickle_would_lose():
+    owner = Forgetful()
+
+    def helper():
+        pass
+
+    @at.kernel
+    def fill(x):
+        x[:] = owner.gain
+
+    @at.kernel
+    def recognise(x, given):
+        x[:] = 1 if given is helper else 0
+
+    fill, its_owner, recognise, its_helper = next(copies((fill, owner, recognise, helper)))
+    its_owner.gain = 3
+    assert result(fill) == 3
+    assert result(lambda x: recognise(x, its_helper)) == 1
+
+
 SEND = """
 def use():
     results = []
@@ -145,6 +211,13 @@ GAINS, Cell = {"first": [2]}, enum.IntEnum("Cell", "FLUID WALL")
 def scaled(v):
     return GAINS["first"][0] * v
 
+def halved(v):
+    return v / 2
+
+@at.kernel
+def with_plain_helper(x):
+    x[:] = halved(x)
+
 def twice(function):
     return functools.wraps(function)(lambda x: (function(x), function(x)))
 
@@ -181,12 +254,12 @@ model = Model()
 made = closure(5), model.step, plain.with_options(block=4)
 
 def kernels():
-    return plain, stencil, wrapped, *made, model.step, Model().step
+    return plain, stencil, wrapped, *made, model.step, Model().step, with_plain_helper
 """
 
 
 def test_a_scripts_loop_kernels_run_elsewhere(tmp_path):
-    assert results_elsewhere(tmp_path, LOOPS) == "[2.0, 3.0, 4.0, 5.0, 6.0, 2.0, 6.0, 6.0]"
+    assert results_elsewhere(tmp_path, LOOPS) == "[2.0, 3.0, 4.0, 5.0, 6.0, 2.0, 6.0, 6.0, 0.5]"
 
 
 RAW = """

@@ -11,6 +11,7 @@ from ctypes import c_int
 
 import numpy as np
 import pytest
+from clusters import local_client
 from dialects import Dialect, floats, statuses
 from fake_cuda import run_apart
 from fake_cuda.driver import Driver
@@ -51,17 +52,7 @@ def copy_with(raw, faults, executor, **keywords):
 
 @pytest.fixture
 def client():
-    distributed = pytest.importorskip("distributed")
-    with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            worker_dashboard_address=None,
-        ) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+    with local_client() as client:
         yield client
 
 

@@ -1,16 +1,12 @@
 """Programs that run under MPI."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from clusters import mpirun
 
-import autotune as at
-
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PREAMBLE = """
 import json
 import numpy as np
@@ -38,44 +34,75 @@ if __name__ == "__main__":
     trials = [trial.status for trial in saxpy.reports[0].trials]
     print(json.dumps([trials, tap.workers(lambda request: request.cargo), float(y.sum())]))
 """
+HEAT = """
+import json
+import numpy as np
+import autotune as at
+from heat_mpi import MPI, diffuse, patches, solve
+
+band = solve(MPI.COMM_WORLD, patches, SHAPE, STEPS)
+gathered = MPI.COMM_WORLD.gather((band, at.stats().searches, at.stats().launches))
+if gathered:
+    bands, searches, launches = zip(*gathered)
+    whole = patches(*map(np.arange, SHAPE))
+    diffuse.with_options(fuse=False, fuse_steps=1, tune=False)(whole, STEPS)
+    print(json.dumps([np.array_equal(np.vstack(bands), whole), searches, launches]))
+"""
 
 
 @pytest.fixture
-def mpirun(raw, tmp_path):
-    pytest.importorskip("mpi4py")
-    if not shutil.which("mpirun"):
-        pytest.skip("there is no mpirun")
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join([str(Path(at.__file__).parents[1]), *sys.path]),
-        # Open MPI: any user, more ranks than cores, and shared memory for a network.
-        "OMPI_ALLOW_RUN_AS_ROOT": "1",
-        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        "OMPI_MCA_rmaps_base_oversubscribe": "1",
-        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-        "OMPI_MCA_hwloc_base_binding_policy": "none",
-        "OMPI_MCA_btl": "^tcp,openib",
-    }
-
+def job(raw, tmp_path):
     def run(ranks, text, *options):
         (script := tmp_path / "job.py").write_text(f"PLATFORM = {raw.platform!r}{PREAMBLE}{text}")
-        python = [sys.executable, *options, script]
-        command = ["mpirun", "-n", str(ranks), *python]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=90)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout.splitlines()[-1])
+        return json.loads(mpirun(ranks, *options, script))
 
     return run
 
 
-def test_one_rank_searches_and_all_use_its_winner(mpirun):
-    searches, winners, sums = zip(*mpirun(4, RANKS), strict=True)
+@pytest.fixture(params=["cpu", "cuda"])
+def heat(request, tmp_path, monkeypatch):
+    """Runs the example's solver on three ranks, which take CuPy if they see a GPU."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    if request.param == "cuda":
+        request.getfixturevalue("cupy")
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if request.param == "cpu" else {}
+
+    def run(shape, steps, **variables):
+        (script := tmp_path / "job.py").write_text(f"SHAPE, STEPS = {shape}, {steps}{HEAT}")
+        return json.loads(mpirun(3, script, **hidden, **variables))
+
+    return run
+
+
+def test_one_rank_searches_and_all_use_its_winner(job):
+    searches, winners, sums = zip(*job(4, RANKS), strict=True)
     assert sorted(searches) == [0, 0, 0, 1]
     assert all(winner == winners[0] for winner in winners)
     assert sums == (3 * 64,) * 4
 
 
-def test_mpi_pool_executor(mpirun):
-    trials, receivers, total = mpirun(3, POOL, "-m", "mpi4py.futures")
+def test_mpi_pool_executor(job):
+    trials, receivers, total = job(3, POOL, "-m", "mpi4py.futures")
     assert trials == ["ok"] * 3
     assert len(receivers) == len(set(receivers)) == 2
     assert total == 3 * 64
+
+
+def test_steps_fuse_between_exchanges_and_change_no_bit(heat):
+    is_equal, _, launches = heat((151, 90), 40, AUTOTUNE_FUSE_STEPS="4")
+    assert is_equal
+    assert launches == [10] * 3
+
+
+def test_ranks_with_uneven_bands_search_once_between_them(heat, cache_dir):
+    """With their halos they have 1,016, 1,032 and 1,017 rows: on both sides of a power of two."""
+    is_equal, searches, _ = heat((3001, 1024), 32, AUTOTUNE_BUDGET="0.3")
+    keys = [path.name.partition("_")[0] for path in cache_dir.glob("*winners/*.json")]
+    assert is_equal
+    assert sum(searches) == len(keys) == len(set(keys)) > 0
+
+
+def test_the_heat_example_runs(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    printed = mpirun(2, "-c", "import heat_mpi; heat_mpi.main((65, 80), 20)", AUTOTUNE_TUNE="0")
+    assert printed.startswith("The same bits on 2 ranks")
