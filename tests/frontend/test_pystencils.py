@@ -289,8 +289,9 @@ def test_records_must_suit_their_field():
     outside, wide = cells(), [(name, "i8") for name in CELL.names]
     outside["x"][1] = 9
     for records, error, message in [
-        (np.zeros(3), TypeError, "'cells': expected records with a member 'old', got float64"),
-        (np.zeros(3, wide), TypeError, "'cells_old' is a float64 field, got int64"),
+        (np.zeros(3), TypeError, "'cells': expected records with a member 'old', got"),
+        (np.zeros(3, [("x", "i4")]), ValueError, "'cells' has no field 'old'"),
+        (np.zeros(3, wide), TypeError, r"'cells\['old'\]' is a float64 field, got int64"),
         (outside, IndexError, "'[fg]'"),
     ]:
         with pytest.raises(error, match=message):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pystencils as ps
@@ -24,7 +23,6 @@ from autotune.frontend.pystencils.fields import (
     role_of,
 )
 from autotune.frontend.pystencils.names import GLOBALS, Names, untranslatable
-from autotune.frontend.pystencils.records import Records
 from autotune.frontend.stencil import common_shape
 from autotune.frontend.values import Value
 
@@ -36,15 +34,13 @@ class Written(NamedTuple):
     """pystencils' type for each of the other parameters."""
     reals: frozenset[str]
     """Those that are floats to pystencils, even if a caller passes an integer."""
-    records: Records
     target: Any
 
 
 class AssignmentsDefinition(Definition):
     """Whatever `create_kernel` takes, over pystencils' own domain.
 
-    The parameters are the fields and then the free symbols, each sorted by name. A field of
-    records has a parameter for each member that is used.
+    The parameters are the fields and then the free symbols, each sorted by name.
     """
 
     def __init__(self, assignments: Any, config: Any = None) -> None:
@@ -61,22 +57,15 @@ class AssignmentsDefinition(Definition):
         function = namespace["assignments"]
         super().__init__(function, lines=written.text.splitlines(keepends=True))
         self.guards = ()  # the function is ours
-        if written.records.members:
-
-            @functools.wraps(function)
-            def py_func(*args: Any, **keywords: Any) -> None:
-                given = written.records.spread(args, keywords)
-                function(**{name: given[name] for name in given.keys() & self.signature.parameters})
-
-            self.py_func = py_func
 
     def _interpret(self, host: Host) -> Value:
         arrays = self.written.arrays
         given: dict[str, Any] = host.frame.names
-        extents = {array.name: array.check(given[array.name]) for array in arrays}
+        taken: dict[str, Any] = {x.name: x.within(given[x.parameter]) for x in arrays}
+        extents = {array.name: array.check(taken[array.name]) for array in arrays}
         if spanning := [array.name for array in arrays if array.role is Role.DOMAIN]:
             common_shape({name: extents[name] for name in spanning})
-        if all(given[x.name].type.kind == "f" for x in arrays if x.dtype is None):
+        if all(taken[x.name].type.kind == "f" for x in arrays if x.dtype is None):
             for name in sorted(self.written.reals):
                 if isinstance(number := given[name], ir.Param) and number.type.kind in "iu":
                     host.assign(name, arithmetic.cast(number, ir.FLOAT))
@@ -103,13 +92,12 @@ def _written(body: Any, config: Any) -> Written:
     lines = [line for array in arrays.values() for line in array.prologue()]
     lines += loop.header, *statements.indented([*loop.opening, *statements.write(writer, body)])
     symbols = dict(sorted(writer.symbols.items()))
-    header = f"def assignments({', '.join([*(x.name for x in arrays.values()), *symbols])}):"
+    header = f"def assignments({', '.join([*keywords, *symbols])}):"
     return Written(
         "\n".join([header, *statements.indented(lines), ""]),
         tuple(arrays.values()),
         symbols,
         frozenset(() if writer.mixes_types or default else writer.untyped),
-        Records((*keywords, *symbols), _members(arrays, names)),
         config.get_option("target"),
     )
 
@@ -131,11 +119,3 @@ def _rank(fields: set[Any], listed: Any) -> int:
     if not spatial and listed is None:
         raise KernelError("the assignments touch no field that spans a domain to loop over")
     return rank_of(spatial[0]) if spatial else max(1, len(domain.coordinates(listed)))
-
-
-def _members(arrays: Mapping[Any, Array], names: Names) -> dict[str, dict[str, str]]:
-    members: dict[str, dict[str, str]] = {}
-    for array in arrays.values():
-        if array.member:
-            members.setdefault(names.of(array.field, ""), {})[array.name] = array.member
-    return members

@@ -13,8 +13,10 @@ from pystencils.grids.protocols import ViewNdArray
 from pystencils.types import PsStructType
 
 from autotune import ir
+from autotune.frontend import structures
+from autotune.frontend.forms import Kind, Structure
 from autotune.frontend.pystencils.names import Names, untranslatable
-from autotune.frontend.values import Refusal, Tensor, Value, describe
+from autotune.frontend.values import Object, Refusal, Tensor, Value, describe
 from autotune.ir.symbolic import Integer
 
 
@@ -64,9 +66,11 @@ def accesses_in(expressions: Iterable[Any]) -> Iterator[Access]:
 
 @dataclass(frozen=True)
 class Array:
-    """A parameter of the written kernel: a field, or one member of a field of records."""
+    """An array of the written kernel: a field, or one member of a field of records."""
 
     name: str
+    parameter: str
+    """The field's."""
     field: Any
     member: str | None
     role: Role
@@ -85,7 +89,8 @@ class Array:
         role, rank, padding = role_of(field), rank_of(field), _padding(field)
         if role in (Role.INDEXED, Role.BUFFER) and rank != 1:
             raise untranslatable(field, f"a field of type {role.name} has one spatial axis")
-        declared, name = field.dtype, names.of(field, field.name)
+        declared = field.dtype
+        name = parameter = names.of(field, field.name)
         if isinstance(declared, PsStructType):
             if not (found := declared.find_member(member)):
                 raise untranslatable(field, f"its records have no member {member!r}")
@@ -95,7 +100,8 @@ class Array:
         dtype = dtype_name(declared, field)
         dtype = default if declared == ps.DynamicType.NUMERIC_TYPE else dtype
         index_shape = () if tuple(shape[rank:]) == (1,) else tuple(shape[rank:])
-        return cls(name, field, member, role, dtype, tuple(shape[:rank]), index_shape, padding)
+        extents = tuple(shape[:rank])
+        return cls(name, parameter, field, member, role, dtype, extents, index_shape, padding)
 
     def extent(self, axis: int) -> str:
         whole = f"{self.name}.shape[{axis}]"
@@ -112,12 +118,24 @@ class Array:
 
     def prologue(self) -> list[str]:
         """A field of one value may come with an index axis of length 1, or without."""
+        taken = [f"{self.name} = {self.parameter}[{self.member!r}]"] if self.member else []
         test = f"if {self.name}.ndim > {len(self.extents)}:"
-        return [] if self.index_shape else [test, f"    {self.name} = {self.name}[..., 0]"]
+        squeezed = [] if self.index_shape else [test, f"    {self.name} = {self.name}[..., 0]"]
+        return taken + squeezed
+
+    def within(self, argument: Value) -> Value:
+        """The field's argument itself, or its member."""
+        if not self.member:
+            return argument
+        if not (isinstance(argument, Structure) and argument.part.kind is Kind.RECORDS):
+            what = f"argument '{self.parameter}': expected records with a member {self.member!r}"
+            raise Refusal(f"{what}, got {describe(argument)}", TypeError)
+        return structures._field(argument, Object(self.member))[1]
 
     def check(self, argument: Value) -> tuple[Integer, ...]:
         """The spatial extents of an array, which must suit the field."""
-        what = f"argument '{self.name}' is a"
+        path = f"{self.parameter}[{self.member!r}]" if self.member else self.name
+        what = f"argument '{path}' is a"
         if not isinstance(argument, Tensor):
             raise Refusal(f"{what} field: expected an array, got {describe(argument)}", TypeError)
         if self.dtype not in (None, argument.type.name):

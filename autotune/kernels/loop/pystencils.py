@@ -16,7 +16,6 @@ from pystencils.types import PsPointerType
 
 from autotune.frontend.pystencils import AssignmentsDefinition
 from autotune.kernels.loop.kernel import LoopKernel
-from autotune.runtime.dynamo import untraced
 from autotune.runtime.options import check
 
 _THEIRS = frozenset(inspect.signature(ps.CreateKernelConfig).parameters)
@@ -26,6 +25,9 @@ _THEIRS = frozenset(inspect.signature(ps.CreateKernelConfig).parameters)
 class AssignmentsKernel(LoopKernel):
     _description: AssignmentsDefinition
     _ignores_keywords = True  # a data handling passes every array that it has to every kernel
+
+    def _takes_structures(self, description: Any) -> bool:
+        return any(array.member for array in description.written.arrays)
 
     def compile(self) -> Self:
         return self
@@ -67,17 +69,6 @@ class AssignmentsKernel(LoopKernel):
         return *pointers, *(Parameter(*each) for each in written.symbols.items())
 
 
-class RecordsKernel(AssignmentsKernel):
-    """Some field holds records, as an index field does. Python takes those apart at each call."""
-
-    @untraced
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return LoopKernel.__call__(self, **self._description.written.records.spread(args, kwargs))
-
-    def _bind(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        return super()._bind(**self._description.written.records.spread(args, kwargs))
-
-
 def _pointer(field: Any, dtype: str | None) -> Any:
     is_open = isinstance(field.dtype, ps.DynamicType)
     element = ps.create_type(dtype or ps.DEFAULTS.numeric_dtype) if is_open else field.dtype
@@ -92,5 +83,4 @@ def create_kernel(assignments: Any, config: Any, keywords: dict[str, Any]) -> As
         ours["config"], config = config, ps.CreateKernelConfig()
     config = dataclasses.replace(config, **{x: keywords[x] for x in keywords.keys() & _THEIRS})
     settings, definition = check(ours), AssignmentsDefinition(assignments, config)
-    kind = RecordsKernel if definition.written.records.members else AssignmentsKernel
-    return kind(config.function_name or "assignments", definition, settings)
+    return AssignmentsKernel(config.function_name or "assignments", definition, settings)
