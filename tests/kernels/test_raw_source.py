@@ -65,6 +65,17 @@ def test_a_warm_kernel_notices_an_edit(raw, tmp_path):
     assert result_of(kernel) == 5
 
 
+def test_a_nul_byte_is_named_with_its_line(compile_only, tmp_path):
+    (wide := tmp_path / "wide.h").write_text("int unused;\n", "utf-16")
+    with pytest.raises(at.CompileError, match=r"wide\.h, line 1: .* NUL .* UTF-8"):
+        compile_only(wide)
+    with pytest.raises(at.CompileError, match=r"line 2: .* NUL"):
+        compile_only(PUT + "char end = '\0';")
+    on_windows = f'#ifdef _WIN32\n#include "{wide}"\n#endif\n'
+    host_code = "#ifdef __CUDACC__\n#include <vector>\n#endif\n"
+    assert "put" in compile_only(on_windows + host_code + PUT, params={"VALUE": [1]}).source
+
+
 def test_headers_are_found_and_watched(compile_only, tmp_path, spent):
     for value, compiles in ((1, 1), (1, 0), (2, 1)):
         (tmp_path / "outer.h").write_text('#include "marked.h"\n')

@@ -81,6 +81,34 @@ def test_the_standard_library_means_what_it_does_under_nvcc(head):
     assert stores(ptx_of(head + LIBRARY), 302)
 
 
+TELLING_HOST_CODE = """
+#include <vector>
+__device__ float table[3];
+namespace inner { float table[4]; __device__ int length() { return sizeof table / 4; } }
+
+struct Sized { int size() const { return 1; } };
+template <class T, class = void> struct has_size { enum { value = 0 }; };
+template <class T> struct has_size<T, decltype((void)&T::size)> { enum { value = 10 }; };
+
+#define GCC_VERSION (__GNUC__ * 100)
+#if GCC_VERSION > 400 && __SIZEOF_POINTER__ == 8 && defined(__SIZEOF_INT128__)
+#define VALUE (inner::length() + has_size<Sized>::value + 100)
+#endif
+"""
+
+
+def test_host_code_counts_where_its_absence_would_be_no_error(head):
+    assert stores(ptx_of(head + TELLING_HOST_CODE + PUT), 114)
+
+
+def test_a_programs_data_file_is_no_header(no_nvcc, tmp_path, spent):
+    source = f'#include <vector>\n#define INPUT "{tmp_path}/input"\n#define VALUE 3\n{PUT}'
+    for data in (b"\0\1", b"\2\0"):
+        (tmp_path / "input").write_bytes(data)
+        assert stores(ptx_of(source), 3)
+    assert spent().compiles == 1
+
+
 def test_errors_keep_the_file_and_the_line(head, tmp_path):
     (tmp_path / "part.cuh").write_text("void host() {\n}\n__device__ int f() { return oops; }\n")
     (path := tmp_path / "put.cu").write_text(f'{head}int main() {{\n}}\n#include "part.cuh"\n{PUT}')

@@ -22,6 +22,7 @@ PARAMS = {"x": [1, 2, 16, 48], "y": [1, 2, 4], "max": [0, 3], "kind": ["a b", "f
         ("ceil(x / 32) == math.floor(y / 2)", lambda x, y, **_: math.ceil(x / 32) == y // 2),
         ("(x if kind == 'a b' else -y) > 1 << 1", lambda x, kind, **_: kind == "a b" and x > 2),
         ("np.prod([x, y]) not in {4, 16}", lambda x, y, **_: x * y not in (4, 16)),
+        ("sum((x, y, 99)[:2]) > 4", lambda x, y, **_: x + y > 4),
         ("x % max == 0", lambda x, max, **_: max == 0 or x == 48),
         (lambda p: p["x"] < p["y"], lambda x, y, **_: x < y),
     ],
@@ -38,6 +39,7 @@ def test_a_restriction_means_what_it_does_in_python(where, keeps):
     [
         ("x > 1 && y > 1", "invalid syntax"),
         ("", "expected a Python expression"),
+        ("x > 1, y > 1", "of one condition"),
         ("z > 1", "takes 'z', but the parameters are"),
         ("x.__class__", "has 'x.__class__'"),
         ("print(x)", "has 'print(x)'"),
@@ -48,3 +50,8 @@ def test_anything_else_is_refused(text, cause, capsys):
     with pytest.raises(ValueError, match=re.escape(cause)):
         Space(PARAMS, text)
     assert not capsys.readouterr().out
+
+
+def test_an_error_names_the_restriction_and_its_values():
+    with pytest.raises(TypeError, match=re.escape("restriction 'kind > 1', with {'kind': 'a b'}")):
+        list(Space(PARAMS, "kind > 1"))

@@ -62,7 +62,7 @@ class Declaration:
             raise TypeError(f"params: expected a dict from names to lists, got {params!r}")
         self.params, self.where = dict(params or {}), where
         self.flags = tuple(options.split() if isinstance(options, str) else options)
-        if not all(isinstance(flag, str) for flag in self.flags):
+        if not all(isinstance(flag, str) and "\0" not in flag for flag in self.flags):
             raise TypeError(f"options: expected compiler flags as strings, got {options!r}")
         self.include_dirs = [os.path.abspath(each) for each in _listed(include_dirs)]
         if not (reference is None or callable(reference)):

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autotune.cache.keys import digest
+from autotune.errors import CompileError
 from autotune.kernels.raw import scopes
 from autotune.kernels.raw.macros import spell_macros, without_overrides
 from autotune.runtime.steps import Site
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 # A macro that names a file counts too, since `#include NAME` may follow.
 _INCLUDE = re.compile(r'^(\s*#\s*(?:include|define\s+\w+)\s*)(["<])([^">\n]+)[">]', re.MULTILINE)
+_COMPUTED_INCLUDE = re.compile(r"^\s*#\s*include\s+\w", re.MULTILINE)
 _BODY = "autotune_body_"
 
 
@@ -44,6 +46,7 @@ class Text:
                 text, origin = part.removeprefix("\ufeff"), _origin(part, script, declaration.lines)
             else:
                 text, origin = _read(Path(part), self.files), (os.fspath(part), 1)
+            _refuse_nul(text, *origin)
             pieces.append(f'#line 1 "{name}"\n{text}\n\n')
             origins.append((name, *origin))
             folders.append(os.path.dirname(os.path.abspath(script if text is part else origin[0])))
@@ -147,6 +150,17 @@ def _read(path: Path, files: dict[Path, int]) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
+def _refuse_nul(text: str, file: str, first_line: int) -> None:
+    """A compiler would take it for the end of the text."""
+    before, nul, _ = text.partition("\0")
+    if nul:
+        line = first_line + before.count("\n")
+        raise CompileError(
+            f"{file}, line {line}: the source has a NUL byte. Save a UTF-16 file as UTF-8; in a "
+            "Python string, write C's '\\0' as '\\\\0'"
+        )
+
+
 def _origin(text: str, script: str, lines: list[str]) -> tuple[str, int]:
     """Where a string stands in the script, if it stands there as it is."""
     whole = "".join(lines)
@@ -169,15 +183,23 @@ def _headers(
     """
     found: dict[Path, _Header] = {}
     lacks_some = False
-    pending: list[tuple[str, list[str]]] = [(text, [os.curdir])]
+    pending, named_by_macros, includes_a_macro = [(text, os.curdir)], [], False
     for including, own_folder in pending:
-        for _, _, name in _INCLUDE.findall(including):
-            paths = _files_named(name, [*own_folder, *folders])
+        names = []
+        for verb, _, name in _INCLUDE.findall(including):
+            (named_by_macros if "define" in verb else names).append((name, own_folder))
+        # Until an `#include` takes a macro, such a file is only the program's data.
+        includes_a_macro |= bool(_COMPUTED_INCLUDE.search(including))
+        if includes_a_macro:
+            names, named_by_macros = names + named_by_macros, []
+        for name, folder in names:
+            paths = _files_named(name, [folder, *folders])
             lacks_some |= not paths
             for path in (each for each in paths if each not in found):
                 has_mark = path.read_bytes().startswith(codecs.BOM_UTF8)
-                found[path] = header = _Header(_read(path, files), has_mark)
-                pending.append((header.text, [str(path.parent)]))
+                # To GCC a NUL is a space, and this header may lie in a branch that is not taken.
+                found[path] = header = _Header(_read(path, files).replace("\0", " "), has_mark)
+                pending.append((header.text, str(path.parent)))
     return found, lacks_some
 
 

@@ -64,8 +64,8 @@ class Restriction:
             raise ValueError(
                 f"where: expected a Python expression, got {text!r}: {cause}"
             ) from None
-        if not text.strip():
-            raise ValueError(f"where: expected a Python expression, got {text!r}")
+        if isinstance(tree.body, ast.Tuple | ast.List):  # empty, or else always true
+            raise ValueError(f"where: expected a Python expression of one condition, got {text!r}")
         self._term = self._compiled(tree.body)
         kind = inspect.Parameter.KEYWORD_ONLY
         self.__signature__ = inspect.Signature([inspect.Parameter(x, kind) for x in self._names])
@@ -75,6 +75,9 @@ class Restriction:
             return self._term(values)
         except ZeroDivisionError:
             return True  # as in Kernel Tuner, where a factor of 0 often means "not in use"
+        except Exception as error:
+            error.add_note(f"in the restriction {self.__name__}, with {values}")
+            raise
 
     def _compiled(self, node: ast.expr) -> _Term:
         match node:
@@ -101,6 +104,10 @@ class Restriction:
                 return self._applied(lambda *each: each, *items)
             case ast.Subscript(sequence, index):
                 return self._applied(operator.getitem, sequence, index)
+            case ast.Slice(lower, upper, step):
+                return self._applied(
+                    slice, *(x or ast.Constant(None) for x in (lower, upper, step))
+                )
             case ast.Attribute(array, name) if name in _OF_ARRAYS:
                 return self._applied(operator.attrgetter(name), array)
             case ast.Call(function, arguments, []) if ast.unparse(function) in _FUNCTIONS:

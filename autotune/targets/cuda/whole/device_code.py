@@ -6,10 +6,11 @@
     __global__ void step(Cell* c) { ... }      |  __global__ void step(Cell* c) { ... }
     int main() { step<<<1, 1>>>(cells); }      |
 
-Device code can call no host function and read no host variable, so their absence changes nothing.
-Types, constants and kernels go only if no device code names them, and then all of one name go
-together. So a wrong guess makes the compile fail, and cannot pick another overload. What is not
-understood stays.
+Device code can call no host function and read no host variable, so those go, unless their absence
+might be no error: a variable that hides another, or a function that a template asks about. Types,
+constants and kernels go only if no device code names them, and then all of one name go together.
+So a wrong guess makes the compile fail, and cannot pick another overload. What is not understood
+stays.
 """
 
 from __future__ import annotations
@@ -32,9 +33,10 @@ from autotune.targets.cuda.whole.declarations import (
     opens_scope,
 )
 from autotune.targets.cuda.whole.macros import Macros
-from autotune.targets.cuda.whole.tokens import Directive, Token, Tokens, tokenize
+from autotune.targets.cuda.whole.tokens import Directive, Token, Tokens, nesting, tokenize
 
 _ON_DEVICE = {"__device__", "__constant__", "__shared__", "__managed__"}
+_NOT_ON_HOST = {"__global__", "constexpr", "consteval"}
 _TOOLKIT_MACRO = re.compile(
     r"_*(CCCL|CG|CUB|CUDA|LIBCUDACXX|NV|THRUST)_\w+|QUALIFIERS|\w*DEVICE\w*"
 )
@@ -45,7 +47,8 @@ HOST_MACROS = {
     ),
     **dict.fromkeys(("__BYTE_ORDER__", "__ORDER_LITTLE_ENDIAN__"), 1234),
     **dict.fromkeys(("__BYTE_ORDER", "__LITTLE_ENDIAN"), 1234),
-    **{"__GNUC__": 12, "__WORDSIZE": 64},
+    **dict.fromkeys(("__SIZEOF_LONG__", "__SIZEOF_POINTER__", "__SIZEOF_SIZE_T__"), 8),
+    **{"__GNUC__": 12, "__WORDSIZE": 64, "__SIZEOF_INT__": 4, "__SIZEOF_INT128__": 16},
 }
 """What nvcc and its host compiler define. The user's `#if` gets them with the prefix `autotune`, so
 that the toolkit's headers still see NVRTC."""
@@ -158,6 +161,11 @@ class _Program:
             for owner in scope
             for name in each.names
         }
+        # What code at compile time asks about, as a trait does that looks for a member.
+        askers = (x for x in found if x.kind is not Kind.FUNCTION or not self._is_host(x))
+        self._probed = {name for each in askers for name in _in_probes(each.tokens)}
+        variables = (x for x in found if x.kind is Kind.VARIABLE and not self._is_host(x))
+        self._readable = {name for each in variables for name in each.names}
 
     def prune(
         self, files: Mapping[str, _File], roots: list[list[str]]
@@ -208,6 +216,12 @@ class _Program:
         is_marked = bool(words & _ON_DEVICE) or words >= {"__attribute__", "device"}
         return is_marked or any(map(_TOOLKIT_MACRO.fullmatch, unknown))
 
+    def _is_host(self, declaration: Declaration) -> bool:
+        """Of a function or a variable."""
+        words = self._head_of(declaration)
+        is_constant = declaration.kind is Kind.VARIABLE and self._is_constant(declaration)
+        return not (is_constant or self._is_device(words) or words & _NOT_ON_HOST)
+
     def _fate(self, declaration: Declaration, alternatives: Sequence[Token] = ()) -> _Fate:
         kind, names = declaration.kind, declaration.names
         words = self._head_of(declaration, alternatives)
@@ -219,20 +233,21 @@ class _Program:
             return _Fate.DROPPED  # an explicit instance: NVRTC makes those that are used
         if self._is_device(words):
             return _Fate.KEPT
-        if kind is Kind.FUNCTION and not words & {"__global__", "constexpr", "consteval"}:
+        if kind is Kind.FUNCTION and not words & _NOT_ON_HOST:
             inherits = declaration.owner or declaration.is_specialization
             name = (declaration.owner, names[0])
             is_kernel = declaration.is_specialization and "void" in words
             if inherits and (name in self._on_device or ("", names[0]) in self._on_device):
                 return _Fate.KEPT
             is_deduction_guide = "->" in words and "auto" not in words
-            return _Fate.KEPT_IF_NAMED if is_kernel or is_deduction_guide else _Fate.DROPPED
+            may_count = is_kernel or is_deduction_guide or names[0] in self._probed
+            return _Fate.KEPT_IF_NAMED if may_count else _Fate.DROPPED
         is_foreign = declaration.is_specialization and not self._types.issuperset(names)
         is_unnamed = not names or any(x in self._macros or x[:8] == "operator" for x in names)
         if is_foreign or is_unnamed or texts[:2] == ["using", "namespace"]:
             return _Fate.KEPT
         if kind is Kind.VARIABLE and not self._is_constant(declaration):
-            return _Fate.DROPPED
+            return _Fate.DROPPED if self._readable.isdisjoint(names) else _Fate.KEPT_IF_NAMED
         return _Fate.KEPT_IF_NAMED
 
     def _fate_of_macro(self, name: str) -> _Fate:
@@ -271,11 +286,23 @@ class _Program:
                 stays = True
             elif is_special and texts[-4:] == ["(", ")", "{", "}"] and len(texts) <= 6:
                 stays = True  # a `__shared__` or `__constant__` object may have such an empty one
-            else:  # these decide the layout: of the class, or of one that is derived from it
+            else:  # these decide what a trait finds, or the layout of this or a derived class
                 stays = bool(words & {"virtual", "override", "constexpr", "__global__"})
                 stays |= is_special and not self._bases.isdisjoint(declaration.names)
+                stays |= not (is_special or self._probed.isdisjoint(member.names))
                 stays |= texts[-2:-1] in (["default"], ["delete"]) and texts[-3] == "="
             yield from self._trimmed(member, file) if stays else _blanks(member, file)
+
+
+def _in_probes(tokens: Sequence[Token]) -> Iterator[str]:
+    """The words in the brackets after each `decltype` and `requires`."""
+    depth, is_next = 0, False
+    for text, _ in tokens:
+        if depth or (is_next and nesting(text) > 0):
+            depth += nesting(text)
+            yield text
+        else:
+            is_next = text in ("decltype", "requires")
 
 
 def _blanks(declaration: Declaration, file: _File) -> Iterator[_Edit]:
@@ -288,10 +315,10 @@ def _blanks(declaration: Declaration, file: _File) -> Iterator[_Edit]:
 
 
 def _host_conditions(tokens: Tokens) -> Iterator[_Edit]:
-    """Makes each `#if` take the branch that it takes under nvcc."""
+    """Makes each `#if` take the branch that it takes under nvcc, through other macros too."""
     for _, verb, rest in tokens.directives:
-        if verb.startswith(("if", "elif")):
-            yield from ((x, f"autotune{x.text}") for x in rest if x.text in HOST_MACROS)
+        read = rest[1:] if verb == "define" else rest if verb.startswith(("if", "elif")) else ()
+        yield from ((x, f"autotune{x.text}") for x in read if x.text in HOST_MACROS)
 
 
 def _edited(text: str, edits: list[_Edit]) -> str:
