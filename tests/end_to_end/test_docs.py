@@ -17,7 +17,8 @@ from conftest import absence, require
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("README.md"), *ROOT.glob("CONTRIBUTING.md"), *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^(?:<!-- needs: ([^\n]*) -->\n)?```python\n(.*?)^```$", re.M | re.S)
-OPTIONAL = re.compile(r"^(?:import|from) (cupy|torch|jax|triton|pystencils|lbmpy|numba)\b", re.M)
+LIBRARIES = "cupy|torch|jax|triton|pystencils|lbmpy|numba|dask|xarray"
+OPTIONAL = re.compile(rf"^(?:import|from) ({LIBRARIES})\b", re.M)
 
 
 def can_run(need, code):
