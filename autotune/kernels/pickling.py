@@ -71,10 +71,9 @@ def _is_found_by_name(thing: object) -> bool:
 
 
 def _blank(kind: type[Kernel]) -> Kernel:
-    from autotune.kernels.loop.twins import as_received
+    from autotune.kernels.loop.twins import blank
 
-    kind = as_received(kind)
-    return kind.__new__(kind)
+    return blank(kind)
 
 
 def _found_or_blank(kind: type[Kernel], carrier: Callable[[], Kernel | None]) -> Kernel:

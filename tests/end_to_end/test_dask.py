@@ -70,7 +70,7 @@ def client():
 def total(request, cache_dir):
     """Picks the scheduler. Gives a function that sums a count over the processes that compute."""
     if request.param == "threads":
-        with dask.config.set(scheduler="threads"):
+        with dask.config.set(scheduler="threads", num_workers=4):
             yield lambda count: count()
     else:
         client = request.getfixturevalue("client")

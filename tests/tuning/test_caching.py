@@ -289,3 +289,9 @@ def test_using_one_name_for_another_is_a_new_problem(tmp_path):
     assert (
         len({problem_of(load(tmp_path, each), *arguments, 2.0).identity for each in sources}) == 3
     )
+
+
+def test_a_winner_serves_nearly_equal_sizes_across_a_power_of_two(spent):
+    for size, searches in [(TUNED, 1), (TUNED + TUNED // 8, 0), (TUNED + TUNED // 4, 1)]:
+        fresh(increment, budget=0.1)(x := np.zeros(size, "float32"))
+        assert (x == 1).all() and spent().searches == searches

@@ -58,6 +58,10 @@ class AssignmentsDefinition(Definition):
         super().__init__(function, lines=written.text.splitlines(keepends=True))
         self.guards = ()  # the function is ours
 
+    @property
+    def takes_structures(self) -> bool:
+        return any(array.member for array in self.written.arrays)
+
     def _interpret(self, host: Host) -> Value:
         arrays = self.written.arrays
         given: dict[str, Any] = host.frame.names

@@ -26,9 +26,6 @@ class AssignmentsKernel(LoopKernel):
     _description: AssignmentsDefinition
     _ignores_keywords = True  # a data handling passes every array that it has to every kernel
 
-    def _takes_structures(self, description: Any) -> bool:
-        return any(array.member for array in description.written.arrays)
-
     def compile(self) -> Self:
         return self
 

@@ -18,7 +18,7 @@ import numpy as np
 from autotune.kernels.base import Kernel
 from autotune.kernels.loop.kernel import LoopKernel
 from autotune.runtime.arrays import is_array
-from autotune.runtime.dynamo import untraced
+from autotune.runtime.dynamo import is_tracing, untraced
 from autotune.runtime.options import portable
 
 _CALLS = 32  # by then, pickling has cost about as much as planning would
@@ -33,8 +33,13 @@ class ReceivedKernel(LoopKernel):
 
     _calls = 0
 
-    @untraced
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_tracing():
+            return Kernel.__call__(self, *args, **kwargs)
+        return self._call_twin(args, kwargs)
+
+    @untraced
+    def _call_twin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._calls += 1
         is_portable = portable(self._settings) == self._settings
         may_share = self._calls <= _CALLS and is_portable and _is_data((args, kwargs))
@@ -47,9 +52,13 @@ class ReceivedKernel(LoopKernel):
         return result
 
 
-def as_received(kind: type[Kernel]) -> type[Kernel]:
-    """Other kinds run Python of the user's at a call, which may change what it captures."""
-    return ReceivedKernel if kind is LoopKernel else kind
+def blank(kind: type[Kernel]) -> Kernel:
+    """For unpickling. Other kinds run the user's Python at a call, so they cannot have twins."""
+    if kind not in (LoopKernel, ReceivedKernel):
+        return kind.__new__(kind)
+    kernel = LoopKernel.__new__(LoopKernel)  # which readies that class for calls in C
+    kernel.__class__ = ReceivedKernel
+    return kernel
 
 
 def _is_data(value: object, levels: int = 4) -> bool:
