@@ -183,9 +183,10 @@ def _headers(
     """
     found: dict[Path, _Header] = {}
     lacks_some = False
-    pending, named_by_macros, includes_a_macro = [(text, os.curdir)], [], False
+    pending, includes_a_macro = [(text, os.curdir)], False
+    named_by_macros: list[tuple[str, str]] = []
     for including, own_folder in pending:
-        names = []
+        names: list[tuple[str, str]] = []
         for verb, _, name in _INCLUDE.findall(including):
             (named_by_macros if "define" in verb else names).append((name, own_folder))
         # Until an `#include` takes a macro, such a file is only the program's data.
