@@ -6,7 +6,7 @@ import contextlib
 import enum
 import inspect
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,14 +25,30 @@ _ARRAY_TYPES = (
     *(("torch", "Tensor"), ("torch.fx", "Proxy"), ("cupy", "ndarray")),
     *(("pyopencl.array", "Array"), ("jax", "Array")),
 )
+_FRAMEWORK_TYPES = (
+    *(("torch", "Tensor"), ("torch", "SymInt"), ("torch", "SymFloat"), ("torch", "SymBool")),
+    *(("jax", "Array"), ("jax.core", "Tracer")),
+)
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
 _LEGACY_STREAM = 1  # what the interchange protocols call CUDA's stream 0
 
 
 def describe(value: Any, name: str) -> View | bytes | int | float | complex:
     """A View for an array, a plain number for a number, and bytes that stand for a constant."""
-    try:
+    with _about(name):
         return _describe(value)
+
+
+def check_traced(tensor: Any, name: str) -> None:
+    """Refuses all that `describe` would, but for a tensor that has no memory."""
+    with _about(name):
+        _torch_dtype(tensor)
+
+
+@contextlib.contextmanager
+def _about(name: str) -> Iterator[None]:
+    try:
+        yield
     except (TypeError, ValueError, OverflowError, BufferError) as error:
         kinds = (TypeError, OverflowError)
         kind = next((kind for kind in kinds if isinstance(error, kind)), ValueError)
@@ -89,6 +105,18 @@ def is_array(value: object) -> bool:
         or any(inspect.getattr_static(value, name, None) is not None for name in _PROTOCOLS)
         or any(hasattr(value, name) for name in _PROTOCOLS)
     )
+
+
+def framework_of(value: object) -> str | None:
+    """The one that may take a call with this array or traced number. See `interop`."""
+    for module, name in _FRAMEWORK_TYPES:
+        if is_instance(value, module, name):
+            return module.partition(".")[0]
+    return "numpy" if is_misaligned(value) else None
+
+
+def is_misaligned(value: object) -> bool:
+    return isinstance(value, np.ndarray) and not value.flags.aligned and not value.dtype.fields
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -243,12 +271,16 @@ def _from_cupy(array: Any) -> View:
     return _from_interface(interface, ("cuda", index), array, stream=stream, dtype=array.dtype)
 
 
-def _from_torch(tensor: Any) -> View:
+def _torch_dtype(tensor: Any) -> str:
     pytorch.check(tensor)
     dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype not in DTYPES:
         raise TypeError(f"expected one of the dtypes {', '.join(DTYPES)}, got {dtype}")
-    address = pytorch.address(tensor)
+    return dtype
+
+
+def _from_torch(tensor: Any) -> View:
+    dtype, address = _torch_dtype(tensor), pytorch.address(tensor)
     pytorch.introduce(tensor)
     cuda = sys.modules["torch"].cuda
     stream = cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None

@@ -48,7 +48,7 @@ class _Walk:
     def part(self, value: Any, key: str, path: str) -> Part:
         self._count_part(path)
         is_numpys = isinstance(value, np.number | np.bool_) and value.dtype.name in arrays.DTYPES
-        if is_numpys or isinstance(value, int | float | complex):
+        if is_numpys or isinstance(value, int | float | complex) or arrays.framework_of(value):
             return self._leaf(value, key, path)
         if isinstance(value, View) or arrays.is_array(value):
             return self._array(value, key, path)
@@ -98,6 +98,8 @@ class _Walk:
             members = ((_field(value, name, path), name, f"{path}.{name}") for name in names)
         else:
             advice = _ADVICE.get(of, "for several, pass a tuple, a dict or a dataclass")
+            if hasattr(of, "__dask_graph__"):  # xarray's types have it too
+                advice = "pass the kernel to dask.array.map_blocks or xarray.apply_ufunc"
             raise TypeError(
                 f"argument '{path}': expected an array or a number, got {of.__name__}; {advice}"
             )
