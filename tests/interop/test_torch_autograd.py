@@ -7,7 +7,6 @@ import weakref
 import numpy as np
 import pytest
 from plain_kernels import fresh, gather, scale
-from torch_devices import pytorch, shared_cache  # noqa: F401
 
 import autotune as at
 
@@ -123,6 +122,28 @@ def test_a_compiled_function_may_write_its_argument(pytorch):
         return new, pytorch.torch.autograd.grad((new * new).sum(), (u, rate))
 
     pytorch.torch.testing.assert_close(gradients(pytorch.compile(react)), gradients(react))
+
+
+def test_compiled_steps_may_overwrite_each_others_inputs(pytorch):
+    def gradient(step):
+        speed = pytorch.put(np.linspace(0, 1, 7)).requires_grad_()
+        u, v = pytorch.put(np.arange(7.0) ** 3), pytorch.put(np.ones(7))
+        for _ in range(3):
+            step(u, v, speed)
+            u, v = v, u
+        return pytorch.torch.autograd.grad(u.sum(), speed)
+
+    pytorch.torch.testing.assert_close(gradient(pytorch.compile(step)), gradient(step))
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_transposed_result_may_be_changed_in_place(pytorch, is_compiled):
+    function = pytorch.compile(scale.pure) if is_compiled else scale.pure
+    x = pytorch.random(3, 4).T.requires_grad_()
+    (out,) = function(x, pytorch.random(3, 4).T)
+    assert out.stride() == (1, 4)
+    out.mul_(3).sum().backward()
+    assert x.grad.unique().tolist() == [6]
 
 
 def test_one_graph_has_the_gradients_for_all_sizes(pytorch):
@@ -241,14 +262,14 @@ def test_a_captured_value_must_last_until_backward(pytorch, is_compiled):
 @pytest.mark.filterwarnings("ignore:.*jit.script.* is deprecated")
 def test_what_has_no_derivative_is_refused(pytorch):
     torch, x = pytorch.torch, pytorch.random(6).requires_grad_()
-    with pytest.raises(RuntimeError, match="react.* has no second derivatives"):
+    with pytest.raises(RuntimeError, match=r"react.* has no second derivatives"):
         torch.autograd.grad(react.pure(x, 0.5)[1], x, create_graph=True)
     with pytest.raises(at.KernelError, match="complex"):
         scale(x, pytorch.random(6) * 1j)
-    with pytest.raises(ValueError, match="'x'.*all its arrays are tensors"):
+    with pytest.raises(ValueError, match=r"'x'.*all its arrays are tensors"):
         scale(x.cpu(), np.zeros(6))
     scale(x.detach(), out := pytorch.random(6))
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="'x'.*tangent"):
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match=r"'x'.*tangent"):
         scale(torch.autograd.forward_ad.make_dual(x.detach(), out), out.clone())
 
 
@@ -256,7 +277,7 @@ def test_a_raw_kernel_has_no_gradient(pytorch, raw):
     saxpy = pytorch.raw(raw).saxpy()
     x, y = pytorch.random(8).float().requires_grad_(), pytorch.random(8).float()
     for function in (saxpy, saxpy.pure, pytorch.compile(saxpy, fullgraph=False)):
-        with pytest.raises(ValueError, match="'x'.*requires grad.*raw kernel"):
+        with pytest.raises(ValueError, match=r"'x'.*requires grad.*raw kernel"):
             function(2.0, x, y)
 
 

@@ -6,6 +6,7 @@ the tensor then takes over that output's history. No data moves for that.
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,10 +17,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from autotune import _core
 from autotune.errors import KernelError
+from autotune.frontend.host.copies import Sharing
 from autotune.interop.abstract import ArrayType, flattened, unflattened
 from autotune.interop.invocation import Invocation
 from autotune.interop.pytorch import watches
-from autotune.interop.pytorch.leaves import example_of, sharing_memory
+from autotune.interop.pytorch.aliases import overlaps
+from autotune.interop.pytorch.leaves import dtype_name, empty, order_of, unviewed
 from autotune.interop.pytorch.operators import run
 from autotune.interop.pytorch.signatures import Signature, signature_of
 from autotune.kernels.base import Kernel
@@ -27,7 +30,7 @@ from autotune.kernels.derived import derivative, sharing_of
 from autotune.kernels.loop.kernel import LoopKernel
 from autotune.runtime.pytorch import is_observed
 
-_copies = WeakIdKeyDictionary()  # of each tensor: a version, and a weak reference to a copy of it
+_copies = WeakIdKeyDictionary()  # of each tensor: its version and stream, and weakly a copy
 
 
 def record(call: Invocation) -> Any:
@@ -45,8 +48,9 @@ def record(call: Invocation) -> Any:
     tape = _Tape(call, signature, wanted)
     values = _Node.apply(tape, call, *(leaves[at] for at in wanted))
     for at, new in zip(writes, values, strict=False):
-        if new.requires_grad:  # a tracer sees what copy_ means, but that has zeros as a gradient
-            (torch.Tensor.copy_ if is_observed() else _Overwrite.apply)(leaves[at], new)
+        if new.requires_grad:
+            is_plain = not (is_observed() or leaves[at]._is_view())
+            (_Overwrite.apply if is_plain else torch.Tensor.copy_)(leaves[at], new)
     return unflattened(signature.effects.result, iter(values[len(writes) :]))
 
 
@@ -79,11 +83,12 @@ class _Tape:
     def __init__(self, call: Invocation, signature: Signature, wanted: list[int]) -> None:
         self.signature, self.wanted = signature, wanted
         writes = signature.effects.writes
-        kernels = derivative(call.kernel, wanted, _sharing(call, writes))
+        kernels = derivative(call.kernel, wanted, _sharing(call.leaves, writes))
         self.adjoint = kernels.adjoint
         self.may_write = () if call.kernel.pure is call.kernel else _answers(kernels.writes, call)
         is_read = _answers(kernels.reads, call)
-        self.saved = [at for at in signature.tensors if is_read[at]]
+        is_sure = not signature.has_unknowns
+        self.saved = [at for at in signature.tensors if is_read[at] or not is_sure]
         self.call = call.with_leaves(_blank(x) if torch.is_tensor(x) else x for x in call.leaves)
 
     def to_save(self, leaves: Sequence[Any]) -> list[torch.Tensor]:
@@ -108,13 +113,13 @@ class _Tape:
         return run(Invocation.of(self.adjoint, (*self.call.with_leaves(leaves).arguments, flat)))
 
 
-class _Node(torch.autograd.Function):
+class _Node(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, tape: _Tape, call: Invocation, *wanted: torch.Tensor) -> Any:
         context.tape = tape
         context.set_materialize_grads(False)
         context.save_for_backward(*tape.to_save(call.leaves))
-        results = flattened(run(call))
+        results = map(unviewed, flattened(run(call)))
         # A traced graph may be differentiated itself. The compiler drops the copy.
         alias = torch.Tensor.clone if is_observed() else torch.Tensor.detach
         return *(alias(call.leaves[at]) for at in tape.signature.effects.writes), *results
@@ -130,8 +135,9 @@ class _Node(torch.autograd.Function):
         return None, None, *tape.gradients(context.saved_tensors, cotangents)
 
 
-class _Overwrite(torch.autograd.Function):
-    """Like `copy_`, from a tensor with the same memory."""
+class _Overwrite(torch.autograd.Function):  # type: ignore[misc]
+    """Like `copy_` from a tensor with the same memory, but it makes no zeros as the old values'
+    gradient. For a view, PyTorch would then drop that of the rest of its base too."""
 
     @staticmethod
     def forward(context: Any, tensor: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
@@ -161,51 +167,44 @@ def _with_gaps(result: Any, cotangents: Iterator[Any]) -> Iterator[Any]:
 
 def _is_parameter(tensor: torch.Tensor) -> bool:
     root = tensor if tensor._base is None else tensor._base
-    return root.is_leaf and root.requires_grad
+    return bool(root.is_leaf and root.requires_grad)
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
     """One serves all the calls that see a version, such as those that read a coefficient."""
-    if is_observed() or tensor.is_inference():
+    if is_observed():
+        return _opaque_copy(tensor, order_of(tensor))
+    if tensor.is_inference():
         return tensor.clone()
-    version, reference = _copies.get(tensor, (None, None))
-    if version != tensor._version or (copy := reference()) is None:
+    state = tensor._version, tensor.is_cuda and torch.cuda.current_stream(tensor.device).cuda_stream
+    known, reference = _copies.get(tensor, (None, None))
+    if known != state or (copy := reference()) is None:
         copy = tensor.clone()
-        _copies[tensor] = tensor._version, weakref.ref(copy)
+        _copies[tensor] = state, weakref.ref(copy)
     return copy
+
+
+@torch.library.custom_op("autotune::copy", mutates_args=())  # type: ignore[untyped-decorator]
+def _opaque_copy(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+    """In place of a clone, the compiler would save its original."""
+    return empty(tensor, order).copy_(tensor)
+
+
+_opaque_copy.register_fake(empty)
 
 
 def _blank(tensor: torch.Tensor) -> Callable[[], torch.Tensor]:
     """Makes a stand-in for a tensor that the adjoint does not read, but lays a gradient out by."""
-    shape, dtype, device, strides = tensor.shape, tensor.dtype, tensor.device, example_of(tensor)[2]
-    order = sorted(range(len(shape)), key=lambda axis: -strides[axis]) if all(strides) else None
-    return lambda: torch.empty_permuted(
-        shape, order or range(len(shape)), dtype=dtype, device=device
-    )
+    kind = {"dtype": tensor.dtype, "device": tensor.device}
+    return functools.partial(torch.empty_permuted, tensor.shape, order_of(tensor), **kind)
 
 
-def _sharing(call: Invocation, writes: Sequence[int]) -> Any:
-    """Where the arguments overlap. A graph then serves only these sizes."""
-    leaves, views = call.leaves, {}
-    for group in (sharing_memory(leaves, [at]) for at in writes):
-        meeting = [
-            x for x in group if any(_spans_meet(leaves[x], leaves[y]) for y in group if y != x)
-        ]
-        views |= {at: _view(leaves[at], group[0]) for at in meeting}
-    return sharing_of([views.get(at) for at in range(len(leaves))], writes) if views else ()
-
-
-def _spans_meet(a: torch.Tensor, b: torch.Tensor) -> bool:
-    def span(x: torch.Tensor) -> tuple[Any, Any]:
-        last = sum((n - 1) * stride for n, stride in zip(x.shape, x.stride(), strict=True))
-        return x.storage_offset() * x.itemsize, (x.storage_offset() + last + 1) * x.itemsize
-
-    (start, stop), (low, high) = span(a), span(b)
-    return bool(start < high and low < stop)
-
-
-def _view(tensor: torch.Tensor, storage: int) -> _core.View:
-    size, dtype = tensor.itemsize, example_of(tensor).dtype
-    shape, strides = [*map(int, tensor.shape)], [int(n) * size for n in tensor.stride()]
-    offset = int(tensor.storage_offset()) * size
-    return _core.View(offset, shape, strides, dtype, ("cpu", 0), handle=storage + 1)
+def _sharing(leaves: Sequence[Any], writes: Sequence[int]) -> Sharing:
+    """Of the tensors whose spans meet, those that have elements in common."""
+    views: list[Any] = [None] * len(leaves)
+    for number, group in enumerate(overlaps(leaves, writes), 1):
+        for at, start, shape, strides in group:
+            size, dtype = leaves[at].itemsize, dtype_name(leaves[at].dtype)
+            steps = [n * size for n in strides]
+            views[at] = _core.View(start * size, shape, steps, dtype, ("cpu", 0), handle=number)
+    return sharing_of(views, writes)

@@ -1,8 +1,8 @@
 """A call as Dynamo, the tracer of `torch.compile`, sees it.
 
 Dynamo reads `call` and `_outline`, and so guards on the kernel and on the arguments' structure. The
-call becomes one node, `_kernel`, which makes a plain call on whatever tensors it is given: fake
-ones, while the later tracers find its operators.
+call becomes one node, `_kernel`, which Dynamo does not look into. The later tracers run that on
+fake tensors, and find its operators.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._subclasses.fake_tensor import FakeTensor
 
 from autotune import _core
@@ -24,9 +23,10 @@ from autotune.interop.invocation import Invocation, rebuilt
 from autotune.interop.pytorch import take, watches
 from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, dtype_name
 from autotune.kernels.base import Kernel
-from autotune.runtime.dynamo import keep, kept, object_at
+from autotune.runtime.dynamo import constant, keep, kept, object_at, traced_graph
 from autotune.runtime.pytorch import is_observed
 
+_CONSTANTS = (str, enum.Enum, type, types.BuiltinFunctionType, np.ufunc)
 _LEAVES = (torch.Tensor, np.ndarray, int, float, complex)
 _TENSOR, _NUMBER, _NUMPY = "tensor", "number", "numpy"
 
@@ -51,13 +51,11 @@ def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kinds: list[str] = []
     outline = _outline((args, kwargs), leaves, kinds)
     if _TENSOR not in kinds or "other" in kinds:
-        _end_graph(
-            "it takes only tensors and numbers, and structures of them, at least one a tensor"
-        )
+        _end_graph("it needs a tensor, and beside tensors only numbers and structures of both")
         return _core.Launcher.__call__(kernel, *args, **kwargs)
     name = _site(id(kernel), outline)
     result = _kernel(name, *leaves)
-    getattr(kept, name).watch.state + ""
+    getattr(kept, name).watch.state + ""  # Dynamo guards a value only once it is used
     if _reads_a_pending_store(name):
         _end_graph("it captures a value that the compiled function has changed")
     return result
@@ -70,7 +68,7 @@ def _end_graph(reason: str) -> None:
 
 def _outline(value: Any, leaves: list[Any], kinds: list[str]) -> tuple[Any, ...]:
     """Its kind, its type or constant, and its members by key."""
-    if value is None or isinstance(value, str | enum.Enum):
+    if value is None or isinstance(value, _CONSTANTS):
         return "constant", value, ()
     if isinstance(value, types.FunctionType | Kernel):
         return "object", id(value), ()
@@ -99,8 +97,6 @@ def _outline_of_leaf(value: Any, leaves: list[Any], kinds: list[str]) -> tuple[A
         kind = _NUMBER
     elif isinstance(value, np.ndarray) and value.ndim == 0:  # as Dynamo has NumPy's scalars
         kind, value = _NUMPY, torch.as_tensor(value)
-    elif callable(value):
-        return "constant", value, ()
     else:
         kind = "other"
     leaves.append(value)
@@ -111,13 +107,13 @@ def _outline_of_leaf(value: Any, leaves: list[Any], kinds: list[str]) -> tuple[A
 # What it runs.
 
 
-@torch.compiler.assume_constant_result
+@constant
 def _class_names(kind: type) -> tuple[str, ...]:
     """A kernel must not read one that an instance hides."""
     return tuple(x for x in dir(kind) if not x.startswith("__") and kind.__dictoffset__)
 
 
-@torch.compiler.assume_constant_result
+@constant
 def _site(kernel_id: int, outline: tuple[Any, ...]) -> str:
     def part(key: str, kind: str, of: Any, members: tuple[Any, ...]) -> Part:
         if kind in ("constant", "object"):
@@ -129,7 +125,7 @@ def _site(kernel_id: int, outline: tuple[Any, ...]) -> str:
     return keep(_sites.setdefault(key, _Site(kernel, arguments, watches.of(kernel))))
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _kernel(name: str, *leaves: Any) -> Any:
     kernel, arguments, _ = getattr(kept, name)
     is_traced = is_observed()
@@ -162,16 +158,20 @@ def _pinned(leaf: Any, *, is_inside: bool = False) -> Any:
     return SYMBOLS[type(leaf)](leaf) if is_inside and type(leaf) in SYMBOLS else leaf
 
 
-@torch.compiler.assume_constant_result
+@constant
 def _reads_a_pending_store(name: str) -> bool:
     """Dynamo puts off a function's stores to Python objects until its graph has run."""
-    effects = InstructionTranslator.current_tx().output.side_effects
+    graph = traced_graph()
+    effects = graph.side_effects
     stored = {key for stores in effects.store_attr_mutations.values() for key in stores}
 
     def is_pending(guard: Guard) -> bool:
         holder, key = guard.key[:2] if guard.holder is getattr else guard[1:3]
         if isinstance(key, str) and key in stored:
             return True
+        if isinstance(holder, np.ndarray):  # the graph has those that it uses as tensors
+            inputs = (x.example for x in graph.graphargs if x.pass_arg_as_tensor)
+            return any(np.may_share_memory(holder, x) for x in inputs)
         is_whole = guard.read is not Read.ATTRIBUTE and guard.holder is not getattr
         return is_whole and holder in effects and effects.is_modified(effects[holder])
 

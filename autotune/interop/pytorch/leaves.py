@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -43,12 +44,14 @@ def type_of(leaf: Any) -> Any:
     """An `ArrayType` for a tensor. Its sizes may be symbols."""
     if not isinstance(leaf, torch.Tensor):
         return leaf
-    place = leaf.device.type, leaf.device.index or 0
+    place = ("cpu", 0) if leaf.is_cpu else ("cuda", leaf.device.index or 0)
     return ArrayType(tuple(leaf.shape), dtype_name(leaf.dtype), leaf.stride(), place)
 
 
 def example_of(leaf: Any) -> Any:
     """Like `type_of`, with the values that symbols have in the call that is being traced."""
+    if type(leaf) in (torch.Tensor, torch.nn.Parameter):
+        return type_of(leaf)
     if isinstance(leaf, Boxed):
         return leaf.kind(_ANY_SIZE if leaf.symbol is None else _hint(leaf.symbol))
     if not isinstance(each := type_of(leaf), ArrayType):
@@ -67,11 +70,25 @@ def _hint(value: Any) -> Any:
     return SYMBOLS[type(value)](known.xreplace(dict.fromkeys(known.free_symbols, _ANY_SIZE)))
 
 
-def sharing_memory(leaves: Sequence[Any], written: Sequence[int]) -> list[int]:
-    """The written leaves, and the other tensors that have the storage of one of them."""
-    return [
-        at
-        for at, leaf in enumerate(leaves)
-        if isinstance(leaf, torch.Tensor)
-        and (at in written or any(torch._C._is_alias_of(leaf, leaves[x]) for x in written))
-    ]
+def order_of(tensor: torch.Tensor) -> tuple[int, ...]:
+    """Its axes, slowest first. Those of a broadcast count as slow."""
+    strides = [_hint(each) or math.inf for each in tensor.stride()]
+    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
+
+
+def empty(like: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+    return torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device)
+
+
+def unviewed(result: Any) -> Any:
+    """A result that is not in C order is a view, which autograd would not let anyone write."""
+    return result.detach() if isinstance(result, torch.Tensor) and result._is_view() else result
+
+
+def is_unknown(leaf: Any) -> bool:
+    """Whether a graph can have no guard on its value, or on one of its sizes."""
+    if isinstance(leaf, Boxed):
+        return leaf.symbol is None or is_unknown(leaf.symbol)
+    if isinstance(leaf, torch.Tensor):
+        return any(map(is_unknown, leaf.shape))
+    return type(leaf) in SYMBOLS and leaf.node.hint is None

@@ -18,12 +18,14 @@ import torch
 
 from autotune import _core, ir
 from autotune.cache.keys import digest
+from autotune.frontend.host.copies import Sharing
 from autotune.interop import abstract
 from autotune.interop.abstract import ArrayType, NumberType, flattened, unflattened
 from autotune.interop.invocation import Invocation
-from autotune.interop.pytorch import watches
-from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, sharing_memory, type_of
+from autotune.interop.pytorch import aliases, watches
+from autotune.interop.pytorch.leaves import SYMBOLS, Boxed, empty, order_of, type_of, unviewed
 from autotune.interop.pytorch.signatures import Signature, signature_of
+from autotune.kernels.loop.variants import Derived
 from autotune.runtime.pytorch import is_observed
 
 _MOST_SIZES = 256  # that an operator remembers to have checked
@@ -49,18 +51,37 @@ class _Slot(NamedTuple):
     """The type of a number, or the constant."""
 
 
+class _Way(NamedTuple):
+    """How an operator takes a call."""
+
+    slots: tuple[_Slot, ...]
+    copied: dict[int, tuple[int, ...]]
+    """If it writes copies, and returns those before the results: the order of each one's axes."""
+    sharing: Sharing
+
+
 def run(call: Invocation) -> Any:
     """As an operator, if anything is there to see one."""
     if not is_observed():
         return call.run()
     signature = signature_of(call)
     watches.of(call.kernel).add(signature.effects.guards)
-    # The compiler may give a written tensor new memory, and those that share it must follow.
-    written = sharing_memory(call.leaves, signature.effects.writes)
-    slots = [_Slot("written") if at in written else _slot(x) for at, x in enumerate(call.leaves)]
-    if (key := repr(slots)) not in signature.operators:
-        signature.operators[key] = Operator(signature, slots)
+    way = _way_of(call.leaves, signature)
+    if (key := repr(way)) not in signature.operators:
+        signature.operators[key] = Operator(signature, way)
     return signature.operators[key](call.leaves)
+
+
+def _way_of(leaves: Sequence[Any], signature: Signature) -> _Way:
+    writes, slots = signature.effects.writes, [*map(_slot, leaves)]
+    sharing = aliases.overlaps(leaves, writes)
+    arrays = (*(signature.example.leaves[at] for at in signature.tensors), *signature.outputs)
+    is_complex = any(each.dtype.startswith("complex") for each in arrays)  # Inductor would fail
+    if sharing or is_complex or not all(aliases.can_write_in_place(leaves[at]) for at in writes):
+        return _Way(tuple(slots), {at: order_of(leaves[at]) for at in writes}, sharing)
+    return _Way(
+        tuple(_Slot("written") if at in writes else x for at, x in enumerate(slots)), {}, ()
+    )
 
 
 def _slot(leaf: Any) -> _Slot:
@@ -83,21 +104,25 @@ _PASSED: dict[str, Callable[[Any], Any]] = {
 
 
 class Operator:
-    def __init__(self, signature: Signature, slots: Sequence[_Slot]) -> None:
-        self._signature, self._slots = signature, slots
+    def __init__(self, signature: Signature, way: _Way) -> None:
+        self._signature, self._way = signature, way
         self._example, self._outputs = signature.example, signature.outputs
-        places = {name: [at for at, x in enumerate(slots) if x.group == name] for name in _SCHEMA}
+        slots = list(enumerate(way.slots))
+        places = {name: [at for at, x in slots if x.group == name] for name in _SCHEMA}
         self._groups = {name: each for name, each in places.items() if each}
         self._checked: dict[object, tuple[tuple[Any, ...], list[ArrayType]]] = {}
         self._overload = self._define()
 
     def _define(self) -> Any:
         parameters = ", ".join(f"{_SCHEMA[name]} {name}" for name in self._groups)
-        schema = f"({parameters}) -> ({', '.join(['Tensor'] * len(self._outputs))})"
+        count = len(self._way.copied) + len(self._outputs)
+        schema = f"({parameters}) -> ({', '.join(['Tensor'] * count)})"
         tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
         tags += [] if self._can_be_captured() else [torch.Tag.cudagraph_unsafe]
         kinds = [type(each).__name__ for each in self._outputs]
-        facts = digest(schema, self._groups, kinds, repr(tags), self._signature.generic.text)
+        facts = digest(
+            schema, self._groups, self._way.copied, kinds, repr(tags), self._signature.generic.text
+        )
         label = re.sub("^[^A-Za-z]+|[^A-Za-z0-9]+", "_", self._example.kernel.__name__).strip("_")
         stem = f"{label or 'kernel'}_{facts[:16]}"
         name = f"{stem}_{next(_serials[stem])}"
@@ -106,7 +131,7 @@ class Operator:
         _library.impl(name, self._record, "Autograd")
         torch.library.register_fake(f"autotune::{name}", self._fake, lib=_library)
         overload = getattr(torch.ops.autotune, name).default
-        if not (self._outputs or "written" in self._groups):  # it is there to print, or to assert
+        if not (count or "written" in self._groups):  # it is there to print, or to assert
             torch.fx.node.has_side_effect(overload)
         return overload
 
@@ -127,12 +152,15 @@ class Operator:
             [_PASSED[name](leaves[at]) if name in _PASSED else leaves[at] for at in places]
             for name, places in self._groups.items()
         )
-        outputs = zip(self._outputs, flattened(self._overload(*lists)), strict=True)
-        values = (x.item() if isinstance(kind, NumberType) else x for kind, x in outputs)
+        outputs = flattened(self._overload(*lists))
+        for at in self._way.copied:
+            leaves[at].copy_(next(outputs))
+        pairs = zip(self._outputs, outputs, strict=True)
+        values = (x.item() if isinstance(kind, NumberType) else x for kind, x in pairs)
         return unflattened(self._signature.effects.result, values)
 
     def _leaves(self, lists: Sequence[Sequence[Any]], *, unboxes: bool = False) -> list[Any]:
-        leaves = [slot.of for slot in self._slots]
+        leaves = [slot.of for slot in self._way.slots]
         for (name, places), values in zip(self._groups.items(), lists, strict=True):
             for at, value in zip(places, values, strict=True):
                 if name == "boxed":
@@ -142,13 +170,21 @@ class Operator:
                 leaves[at] = value
         return leaves
 
-    def _tensors(self, result: Any) -> list[torch.Tensor]:
-        return [
+    def _call(self, leaves: Sequence[Any], expected: Sequence[ArrayType] = ()) -> Any:
+        _, copied, sharing = self._way
+        new = {at: empty(leaves[at], order) for at, order in copied.items()}
+        given = aliases.in_buffers(leaves, sharing) if sharing else {}
+        given |= {at: x.copy_(leaves[at]) for at, x in new.items() if at not in given}
+        call = self._example.with_leaves(map(given.get, itertools.count(), leaves))
+        results = [
             torch.tensor(x, dtype=getattr(torch, kind.dtype), device="cpu")
             if isinstance(kind, NumberType)
             else x
-            for kind, x in zip(self._outputs, flattened(result), strict=True)
+            for kind, x in zip(self._outputs, flattened(call.run()), strict=True)
         ]
+        results[: len(expected)] = map(_laid_out, results, expected)
+        written = (x if x is given[at] else x.copy_(given[at]) for at, x in new.items())
+        return _packed(*written, *results)
 
     # Its implementations.
 
@@ -156,35 +192,35 @@ class Operator:
         leaves, signature = self._leaves(lists), self._signature
         signature.guard(leaves)
         device = leaves[signature.tensors[0]].device
-        return _packed(
-            [
-                torch.empty_strided(
-                    x.shape,
-                    x.strides or (),
-                    dtype=getattr(torch, x.dtype),
-                    device="cpu" if isinstance(kind, NumberType) else device,
-                )
-                for kind, x in zip(self._outputs, signature.results_for(leaves), strict=True)
-            ]
+        new = (empty(leaves[at], order) for at, order in self._way.copied.items())
+        results = (
+            torch.empty_strided(
+                x.shape,
+                x.strides or (),
+                dtype=getattr(torch, x.dtype),
+                device="cpu" if isinstance(kind, NumberType) else device,
+            )
+            for kind, x in zip(self._outputs, signature.results_for(leaves), strict=True)
         )
+        return _packed(*new, *results)
 
     def _record(self, *lists: Sequence[Any]) -> Any:
-        """A graph that was traced without gradients may be given tensors that require them."""
+        """An exported graph may be given tensors that require grad."""
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*lists):
-            leaves = self._leaves(lists, unboxes=True)
-            return _packed(self._tensors(self._example.with_leaves(leaves).run()))
+            return self._call(self._leaves(lists, unboxes=True))
         with torch._C._AutoDispatchBelowAutograd():
             return self._overload(*lists)
 
     def _launch(self, *lists: Sequence[Any]) -> Any:
+        if "written" in self._groups and "read" in self._groups:
+            lists = lists[0], aliases.apart(lists[1], lists[0]), *lists[2:]
         leaves = self._leaves(lists, unboxes=True)
         known = self._checked.get(key := self._signature.key(leaves))
         if known is None or not _core.guards_hold(known[0]):
             if len(self._checked) >= _MOST_SIZES:
                 self._checked.clear()
             known = self._checked[key] = self._check([*map(type_of, leaves)])
-        results = self._tensors(self._example.with_leaves(leaves).run())
-        return _packed([*map(_laid_out, results, known[1])])
+        return self._call(leaves, known[1])
 
     def _check(self, types: Sequence[Any]) -> tuple[tuple[Any, ...], list[ArrayType]]:
         """That the call does what the graph counts on. Gives guards on that, and the results."""
@@ -192,12 +228,12 @@ class Operator:
         expected = signature.generic.results_for(types)
         if signature.serves(types):
             return signature.effects.guards, expected
-        if kernel.__name__.endswith(".adjoint") and not signature.is_current:
+        if isinstance(kernel._description, Derived) and not signature.is_current:
             raise RuntimeError(watches.changed_since_forward(kernel))
         now = abstract.evaluate(self._example.with_leaves(types))
         got = [(type(x), x.dtype, getattr(x, "shape", ())) for x in flattened(now.result)]
         wanted = [(type(k), x.dtype, x.shape) for k, x in zip(self._outputs, expected, strict=True)]
-        if got != wanted or not {*now.writes} <= {*self._groups.get("written", ())}:
+        if got != wanted or not {*now.writes} <= {*signature.effects.writes}:
             raise RuntimeError(
                 f"the kernel {kernel.__name__} would write or return something other than when "
                 "this graph was traced, since a size, a number, its code or a value that it "
@@ -206,13 +242,13 @@ class Operator:
         return now.guards, expected
 
 
-def _packed(tensors: Sequence[torch.Tensor]) -> Any:
-    return tuple(tensors) if len(tensors) > 1 else tensors[0] if tensors else None
+def _packed(*tensors: torch.Tensor) -> Any:
+    return tensors if len(tensors) > 1 else tensors[0] if tensors else None
 
 
 def _laid_out(result: torch.Tensor, expected: ArrayType) -> torch.Tensor:
     """With the strides that the graph was compiled for. They nearly always are the kernel's."""
     strides = expected.strides or ()
     if result.stride() == strides:
-        return result
+        return unviewed(result)
     return result.new_empty_strided(expected.shape, strides).copy_(result)
