@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, final
 
 MAX_AXES: int
@@ -154,6 +154,7 @@ class Program:
 class Recipe:
     writes: int  # the arrays of the call's memory that it may write
     is_idempotent: bool  # a second run is sure to read what the first did
+    result: Any  # its script's
     def __new__(
         cls,
         device: Device,
@@ -224,6 +225,23 @@ def count_plans() -> int:
 
 def guards_hold(guards: tuple[Any, ...], /) -> bool: ...
 def set_options_token(token: int, for_thread: bool, /) -> None: ...
+
+# Calls from XLA.
+
+def xla_handlers() -> dict[str, Any]:
+    """A capsule for each of XLA's platforms."""
+
+def add_site(
+    number: int,
+    parameters: tuple[tuple[int, str, bool], ...],  # source, and a number's dtype and weakness
+    result_count: int,
+    planner: Callable[[tuple[Any, ...]], tuple[Any, ...]],
+    /,
+) -> None: ...
+def close_sites() -> None:
+    """Waits for XLA's threads to leave Python, and keeps them out from then on."""
+
+def count_xla_launches() -> int: ...
 
 @final
 class Search:

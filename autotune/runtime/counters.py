@@ -38,5 +38,5 @@ def count(name: str) -> None:
 def stats() -> Stats:
     """This process's counts of compiles, searches, trials, cache hits and launches."""
     counts = Stats(**_counts)
-    counts.launches = _core.count_launches()
+    counts.launches = _core.count_launches() + _core.count_xla_launches()
     return counts

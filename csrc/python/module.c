@@ -121,9 +121,9 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__core(void) {
     int (*const parts[])(PyObject *) = {
-        at_add_arrays, at_add_torch,     at_add_view,    at_add_layout,
-        at_add_device, at_add_compilers, at_add_program, at_add_recipe,
-        at_add_mirror, at_add_launcher,  at_add_search,
+        at_add_arrays,    at_add_torch,   at_add_view,   at_add_layout, at_add_device,
+        at_add_compilers, at_add_program, at_add_recipe, at_add_mirror, at_add_launcher,
+        at_add_search,    at_add_sites,   at_add_xla,
     };
     PyObject *module = PyModule_Create(&definition);
     for (size_t at = 0; module && at < sizeof parts / sizeof *parts; at++)

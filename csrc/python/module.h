@@ -68,5 +68,7 @@ int at_add_recipe(PyObject *module);
 int at_add_mirror(PyObject *module);
 int at_add_launcher(PyObject *module);
 int at_add_search(PyObject *module);
+int at_add_sites(PyObject *module);
+int at_add_xla(PyObject *module);
 
 #endif

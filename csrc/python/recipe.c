@@ -212,7 +212,13 @@ static PyObject *get_is_idempotent(PyObject *self, void *closure) {
                            !script->steps->is_in_place);
 }
 
+static PyObject *get_result(PyObject *self, void *closure) {
+    (void)closure;
+    return Py_NewRef(((at_recipe_object *)self)->result);
+}
+
 static PyGetSetDef fields[] = {
+    {"result", get_result, NULL, NULL, NULL},
     {"writes", get_writes, NULL, NULL, NULL},
     {"is_idempotent", get_is_idempotent, NULL, NULL, NULL},
     {0},
