@@ -55,6 +55,8 @@ class Definition:
     are those of the function's file, if they have been read before.
     """
 
+    _is_frozen = False
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -80,6 +82,12 @@ class Definition:
     def renewed(self, bound: Mapping[str, object] | None = None) -> Self:
         return type(self)(self.function, bound or self._given, self.source.lines)
 
+    def frozen(self) -> Self:
+        """A copy that goes on seeing each captured value as it first reads it."""
+        frozen = object.__new__(type(self))
+        vars(frozen).update(vars(self), guards=(), _translations={}, _is_frozen=True)
+        return frozen
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.function, self._given, self.source.lines)
 
@@ -103,7 +111,7 @@ class Definition:
             # A recipe is not to check, or keep alive, the helpers that other calls were given.
             constants = form.constants if form else frozenset()
             is_stale = constants != made.constants or not made.captures.guards.hold()
-            if is_stale or len(made.memo) > _MEMO_SIZE:
+            if not self._is_frozen and (is_stale or len(made.memo) > _MEMO_SIZE):
                 made.captures, made.memo, made.constants = Captures(), {}, constants
             assumptions = ir.Assumptions(is_generic=is_generic)
             host = Host(self.source, made.captures, made.memo, unrolled, assumptions)
