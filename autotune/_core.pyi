@@ -224,6 +224,9 @@ def count_plans() -> int:
     """How often a launcher has found no recipe, and called its `_prepare`."""
 
 def guards_hold(guards: tuple[Any, ...], /) -> bool: ...
+def options_key() -> tuple[int, int, int]:
+    """Equal whenever `configure` and the environment give this thread the same options."""
+
 def set_options_token(token: int, for_thread: bool, /) -> None: ...
 
 # Calls from XLA.
@@ -233,7 +236,7 @@ def xla_handlers() -> dict[str, Any]:
 
 def add_site(
     number: int,
-    parameters: tuple[tuple[int, str, bool], ...],  # source, and a number's dtype and weakness
+    parameters: tuple[tuple[int, str, tuple[int, ...], bool], ...],  # source, dtype, shape, weak
     result_count: int,
     planner: Callable[[tuple[Any, ...]], tuple[Any, ...]],
     /,

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from autotune.frontend.forms import Form
     from autotune.kernels.base import Kernel
 
-_PACKAGES = {"torch": "autotune.interop.pytorch"}
+_PACKAGES = {"torch": "autotune.interop.pytorch", "jax": "autotune.interop.jax"}
 
 
 def hand_over(kernel: Kernel, form: Form | None, leaves: tuple[Any, ...]) -> Any:

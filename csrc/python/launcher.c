@@ -367,6 +367,11 @@ static PyObject *set_options_token(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *options_key(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return at_tuple_of((int64_t[]){process_options, thread_options, at_environment_hash()}, 3);
+}
+
 static PyObject *guards_hold(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *guards = NULL;
@@ -391,6 +396,7 @@ static PyMethodDef functions[] = {
     {"count_plans", count_plans, METH_NOARGS, NULL},
     {"count_launches", count_launches, METH_NOARGS, NULL},
     {"guards_hold", guards_hold, METH_VARARGS, NULL},
+    {"options_key", options_key, METH_NOARGS, NULL},
     {"set_options_token", set_options_token, METH_VARARGS, NULL},
     {0},
 };

@@ -243,12 +243,15 @@ static bool read_parameter(PyObject *tuple, at_site *site, at_parameter *paramet
     int source = 0;
     int weak = 0;
     const char *dtype = NULL;
-    if (!PyArg_ParseTuple(tuple, "isp", &source, &dtype, &weak))
+    PyObject *shape = NULL;
+    if (!PyArg_ParseTuple(tuple, "isOp", &source, &dtype, &shape, &weak))
         return false;
-    *parameter = (at_parameter){source, {.dtype = at_dtype_named(dtype), .weak = weak}};
+    parameter->source = source;
+    parameter->type = (at_scalar){.dtype = at_dtype_named(dtype), .weak = weak};
+    parameter->ndim = at_read_ints(shape, parameter->shape, AT_MAX_AXES);
     site->operand_count += source < AT_GIVEN_NUMBER;
     site->given_count += source == AT_GIVEN_NUMBER;
-    return true;
+    return parameter->ndim >= 0;
 }
 
 static PyObject *add_site(PyObject *module, PyObject *args) {

@@ -13,6 +13,7 @@
 typedef enum {
     AT_READ_BUFFER,
     AT_WRITTEN_BUFFER, /* the next operand, which is the next result too */
+    AT_UNREAD_ARRAY,   /* an operand with no axes, broadcast to its shape */
     AT_TRACED_NUMBER,  /* an operand with no axes */
     AT_GIVEN_NUMBER,   /* the next among the call's packed numbers */
     AT_CONSTANT,       /* which only Python knows */
@@ -21,6 +22,8 @@ typedef enum {
 typedef struct {
     at_source source;
     at_scalar type; /* of a number */
+    int ndim;       /* of an array */
+    int64_t shape[AT_MAX_AXES];
 } at_parameter;
 
 /* A result that the host computes. */

@@ -53,9 +53,11 @@ static bool read_given(execution *self, at_register numbers[][2]) {
         return at_xla_copy(&self->frame, AT_TO_HOST, numbers,
                            call->args.args[call->args.size - 1]->data, size, &self->error);
     const xla_Array *packed = at_xla_array(call, "numbers");
+    if (size != (packed ? packed->size * sizeof(int64_t) : 0))
+        return at_fail(&self->error, AT_VALUE_ERROR, "XLA gave other numbers than JAX traced");
     if (packed)
         memcpy(numbers, packed->data, size);
-    return packed || size == 0 || at_fail(&self->error, AT_VALUE_ERROR, "XLA gave no numbers");
+    return true;
 }
 
 static bool read_arguments(execution *self) {
@@ -74,7 +76,11 @@ static bool read_arguments(execution *self) {
             *argument = (at_argument){AT_TOKEN, .token = 0};
         } else if (parameter->source < AT_TRACED_NUMBER) {
             *argument = (at_argument){AT_ARRAY, .view = view};
-            argument->view.readonly = parameter->source == AT_READ_BUFFER;
+            argument->view.readonly = parameter->source != AT_WRITTEN_BUFFER;
+            if (parameter->source == AT_UNREAD_ARRAY) { /* its strides stay zero */
+                argument->view.ndim = parameter->ndim;
+                memcpy(argument->view.shape, parameter->shape, sizeof parameter->shape);
+            }
         } else {
             *argument = (at_argument){AT_SCALAR, .scalar = parameter->type};
             if (parameter->source == AT_GIVEN_NUMBER)

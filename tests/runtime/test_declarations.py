@@ -1,4 +1,4 @@
-"""What we declare of CUDA, NVRTC and OpenCL, held against their own headers."""
+"""What we declare of CUDA, NVRTC, OpenCL and XLA, held against their own headers."""
 
 import re
 import subprocess
@@ -76,3 +76,38 @@ def test_we_load_the_symbols_that_the_header_would_link_to():
     assert "cuMemAlloc" in renamed
     # Its second version has the same parameters, and needs a driver for CUDA 12.8.
     assert ours & renamed <= {"cuEventElapsedTime"}
+
+
+def xla_complaints(jax, ours):
+    """Ours has names of its own. Each member must lie where its namesake does, and be as large."""
+    lines = ['#include "xla/ffi/api/c_api.h"', ours]
+    same = '_Static_assert(({0}) == ({1}), "{2}");'
+    for body, name in re.findall(r"typedef struct \{(.*?)\} xla_(\w+);", ours, re.DOTALL):
+        theirs = "__typeof__(*((XLA_FFI_CallFrame *)0)->extension_start)"
+        theirs = theirs if name == "Extension" else f"XLA_FFI_{name}"
+        for member in re.findall(r"(\w+)(?:\)\(.*\)|\[\d+\])?;", body):
+            for fact in ("offsetof({}, {})", "sizeof((({} *)0)->{})") * ("unused" not in member):
+                both = (fact.format(each, member) for each in (f"xla_{name}", theirs))
+                lines.append(same.format(*both, f"{name}.{member}"))
+    lines += ["#define SAME(name, value) _Static_assert(XLA_FFI_##name == (value), #name);"]
+    lines += ["AT_XLA_CONSTANTS(SAME) AT_XLA_DTYPES(SAME)"]
+    lines += [same.format("AT_XLA_MAJOR", "XLA_FFI_API_MAJOR", "major")]
+    lines += [same.format("AT_XLA_MINOR <= XLA_FFI_API_MINOR", 1, "minor")]
+    command = ["cc", "-fsyntax-only", f"-I{jax.ffi.include_dir()}", "-x", "c", "-"]
+    done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
+    return done.stderr if done.returncode else ""
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "named"),
+    [
+        ("", "", ""),
+        ("unused_2[4]", "unused_2[3]", "Api.XLA_FFI_DeviceMemory_Allocate"),
+        ("int64_t rank", "int rank", "Buffer.rank"),
+        ("BF16, 16", "BF16, 17", "DataType_BF16"),
+    ],
+)
+def test_only_our_declarations_of_xla_agree_with_its_header(jax, right, wrong, named):
+    ours = (CSRC / "xla/ffi_api.h").read_text()
+    found = xla_complaints(jax, ours.replace(right, wrong))
+    assert f'failed: "{named}"' in found if named else found == ""

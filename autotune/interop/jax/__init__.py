@@ -1,0 +1,49 @@
+"""Kernels inside JAX: each call is a custom call of XLA's, with the adjoint as its derivative."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+
+from autotune.interop.invocation import Invocation
+from autotune.interop.jax import gradients
+from autotune.interop.jax.snapshots import snapshot_of
+from autotune.kernels.derived import origin_of
+from autotune.runtime.arrays import is_array
+
+_PLAIN = (float, int, jax.Array)
+
+
+def take(call: Invocation) -> Any:
+    """Declines a call that needs no tracing and has arrays of other libraries, or no result."""
+    is_traced = any(isinstance(each, jax.core.Tracer) for each in call.leaves)
+    if not is_traced and not all(map(_suits_xla, call.leaves)):
+        return NotImplemented
+    kernel, is_pure = origin_of(call.kernel)
+    call = Invocation(kernel, call.form, tuple(map(_for_xla, call.leaves)))
+    site = snapshot_of(call).site(call.leaves)
+    writes = site.signature.writes
+    if writes and not is_pure:
+        name = kernel.__name__
+        raise ValueError(
+            f"argument '{call.paths[writes[0]]}' is read-only, as JAX's arrays are, but the kernel "
+            f"writes to it; call {name}.pure(...), which returns the new values"
+        )
+    if not (is_traced or is_pure or site.signature.outputs):
+        return NotImplemented
+    values = gradients.apply(site, call.leaves) if is_traced else site.apply(call.leaves)
+    result = site.signature.assembled(values[len(writes) :])
+    if not is_pure:
+        return result
+    returned = result if type(result) is tuple else () if result is None else (result,)
+    return (*values[: len(writes)], *returned)
+
+
+def _suits_xla(leaf: Any) -> bool:
+    return isinstance(leaf, _PLAIN) or not is_array(leaf)
+
+
+def _for_xla(leaf: Any) -> Any:
+    """Other arrays are constants to JAX."""
+    return leaf if _suits_xla(leaf) else jax.numpy.asarray(leaf)
