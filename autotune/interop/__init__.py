@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from autotune.frontend.forms import Form
     from autotune.kernels.base import Kernel
 
-_PACKAGES = {"torch": "autotune.interop.pytorch", "jax": "autotune.interop.jax"}
+_PACKAGES = {
+    "jax": "autotune.interop.jax",
+    "numpy": "autotune.interop.misaligned",
+    "torch": "autotune.interop.pytorch",
+}
 
 
 def hand_over(kernel: Kernel, form: Form | None, leaves: tuple[Any, ...]) -> Any:
