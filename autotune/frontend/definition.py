@@ -91,7 +91,7 @@ class Definition:
         """A copy that goes on seeing each captured value as it first reads it."""
         frozen = object.__new__(type(self))
         vars(frozen).update(vars(self), guards=(), _translations={}, _is_frozen=True)
-        return frozen
+        return self if self._is_frozen else frozen
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.function, self._given, self.source.lines)

@@ -292,7 +292,7 @@ def _from_torch(tensor: Any) -> View:
 
 def _from_jax(array: Any) -> View:
     if is_instance(array, "jax.core", "Tracer"):
-        raise TypeError("expected an array, got a value that JAX has traced; call it outside jit")
+        raise TypeError("expected an array, got a value that JAX has traced, which has no memory")
     try:
         held_by = array.block_until_ready().devices()  # JAX shows nobody its streams
     except RuntimeError:

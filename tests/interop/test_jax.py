@@ -288,7 +288,7 @@ def test_it_tunes_once_and_only_when_it_runs(xla, spent):
     compiled = xla.jit(twice).lower(x).compile()
     assert spent() == (0, 0, 0, 0)
     assert (compiled(x) == 4).all()
-    assert spent().searches == len(double.reports) == 1
+    assert spent().searches == len(double.pure.reports) == 1
     before = at.stats().launches
     assert (compiled(x) == 4).all()
     assert spent() == (0, 0, 0, 0) and at.stats().launches == before + 2
@@ -301,12 +301,11 @@ def test_compiled_code_keeps_the_captured_values_and_options_of_its_trace(xla, c
         return x + shift
 
     x, compiled, eager = xla.numpy.zeros(2), [], []
-    for shift in (1.0, 2.0, 1.0):  # noqa: B007
+    for shift in (1.0, 2.0, 1.0):
         with at.configure(verbose=shift == 2):
             compiled.append(xla.jit(lambda x: shifted(x)).lower(x).compile())
     for shift in (3.0, 4.0):  # noqa: B007
         eager.append(shifted(x))
-    del shifted
     assert [each[0] for each in (*eager, *(run(x) for run in compiled))] == [3, 4, 1, 2, 1]
     assert capfd.readouterr().out.count("shifted: grid") == 1
 

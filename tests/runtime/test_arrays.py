@@ -256,8 +256,10 @@ def test_jax_arrays_are_inputs(jax, route):
     assert_array_equal(library.get(out), 2 * values)
     with pytest.raises(ValueError, match=r"'out'.*read-only"):
         scale(out, x)
-    with pytest.raises(TypeError, match=r"'x'.*traced"):
+    with pytest.raises(ValueError, match=r"'out'.*read-only.*scale\.pure"):
         jax.jit(lambda x: scale(x, out))(x)
+    with pytest.raises(TypeError, match=r"'x'.*traced"):
+        jax.jit(lambda x: scale.explain(x, out))(x)
     x.delete()
     with pytest.raises(ValueError, match=r"'x'.*deleted"):
         scale(x, out)

@@ -8,8 +8,7 @@ import jax
 
 from autotune.interop.invocation import Invocation
 from autotune.interop.jax import gradients
-from autotune.interop.jax.snapshots import snapshot_of
-from autotune.kernels.derived import origin_of
+from autotune.interop.jax.snapshots import is_pure_form, snapshot_of
 from autotune.runtime.arrays import is_array
 
 _PLAIN = (float, int, jax.Array)
@@ -20,15 +19,14 @@ def take(call: Invocation) -> Any:
     is_traced = any(isinstance(each, jax.core.Tracer) for each in call.leaves)
     if not is_traced and not all(map(_suits_xla, call.leaves)):
         return NotImplemented
-    kernel, is_pure = origin_of(call.kernel)
-    call = Invocation(kernel, call.form, tuple(map(_for_xla, call.leaves)))
+    call, is_pure = call.with_leaves(map(_for_xla, call.leaves)), is_pure_form(call.kernel)
     site = snapshot_of(call).site(call.leaves)
     writes = site.signature.writes
     if writes and not is_pure:
-        name = kernel.__name__
+        name = call.kernel.__name__
         raise ValueError(
-            f"argument '{call.paths[writes[0]]}' is read-only, as JAX's arrays are, but the kernel "
-            f"writes to it; call {name}.pure(...), which returns the new values"
+            f"argument '{call.paths[writes[0]]}' is read-only under JAX, but the kernel writes to "
+            f"it; call {name}.pure(...), which returns the new values"
         )
     if not (is_traced or is_pure or site.signature.outputs):
         return NotImplemented

@@ -29,8 +29,7 @@ def apply(site: Site, leaves: Sequence[Any]) -> list[Any]:
     if not (site.signature.writes or site.signature.outputs):
         return site.apply(_in_order(given | jax.lax.stop_gradient(operands)))
 
-    @jax.custom_vjp
-    def run(operands: _Leaves) -> list[Any]:
+    def primal(operands: _Leaves) -> list[Any]:
         return [_varying(each, axes) for each in site.apply(_in_order(given | operands))]
 
     def forward(primals: dict[int, CustomVJPPrimal]) -> tuple[list[Any], tuple[_Leaves, _Leaves]]:
@@ -44,8 +43,9 @@ def apply(site: Site, leaves: Sequence[Any]) -> list[Any]:
         gradients = _gradients(site, given | kept, sorted(wanted), cotangents)
         return (dict.fromkeys(site.operands) | gradients,)
 
+    run = jax.custom_vjp(primal)
     run.defvjp(forward, backward, symbolic_zeros=True)
-    return run(operands)
+    return list(run(operands))
 
 
 def _unread(site: Site, leaves: Sequence[Any], wanted: Sequence[int]) -> set[int]:
@@ -62,12 +62,13 @@ def _unread(site: Site, leaves: Sequence[Any], wanted: Sequence[int]) -> set[int
 
 def _gradients(site: Site, kept: _Leaves, wanted: list[int], cotangents: list[Any]) -> _Leaves:
     snapshot = site.snapshot
+    present: dict[int | None, Any]
     present = {at: x for at, x in enumerate(cotangents) if _is_present(x)}
     if not present:
         return {}
     adjoint = derivative(snapshot.call.kernel, wanted).adjoint
     dtypes = [snapshot.parameters[at].dtype for at in wanted] + [x.dtype for x in present.values()]
-    if any(jax.dtypes.issubdtype(each, np.complexfloating) for each in dtypes):
+    if any(np.issubdtype(each, np.complexfloating) for each in dtypes):
         raise KernelError(
             f"{snapshot.call.kernel.__name__} has no derivative for complex arguments or results; "
             "pass and return their real and imaginary parts"
@@ -121,7 +122,7 @@ def _in_order(leaves: _Leaves) -> list[Any]:
 
 
 def _varying_axes(value: Any) -> frozenset[Any]:
-    return jax.typeof(value).manual_axis_type.varying  # type: ignore[no-any-return]
+    return frozenset(jax.typeof(value).manual_axis_type.varying)
 
 
 def _varying(value: Any, axes: frozenset[Any]) -> Any:

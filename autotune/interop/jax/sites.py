@@ -59,8 +59,8 @@ class Site:
         if not any(isinstance(each, jax.core.Tracer) for each in operands):
             self._usual_numbers = self._usual_numbers or numbers
             if numbers != self._usual_numbers:
-                return self._with_operand(*operands, np.frombuffer(numbers, np.uint32))  # type: ignore[no-any-return]
-        return self._with_attribute(numbers, *operands)  # type: ignore[no-any-return]
+                return list(self._with_operand(*operands, np.frombuffer(numbers, np.uint32)))
+        return list(self._with_attribute(numbers, *operands))
 
     def _call(self, numbers: bytes, *operands: jax.Array) -> list[jax.Array]:
         """The kernel writes in place, so XLA copies an array first only if it is still needed."""

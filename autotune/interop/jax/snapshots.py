@@ -3,6 +3,7 @@ the kernel's options and captured values are kept as they were."""
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from autotune import _core
 from autotune.errors import Error, KernelError
+from autotune.frontend import ArrayInfo, Definition
 from autotune.frontend.forms import Form, Kind
 from autotune.functions import Guard, Read
 from autotune.interop import abstract
@@ -20,6 +22,9 @@ from autotune.interop.jax.signatures import Signature
 from autotune.interop.jax.sites import Site
 from autotune.kernels.base import Kernel
 from autotune.kernels.loop.kernel import LoopKernel
+from autotune.kernels.loop.variants import Pure, Variant, written_anyhow
+from autotune.kernels.raw.kernel import RawKernel
+from autotune.kernels.raw.pure import PureRawKernel
 from autotune.runtime.options import Options, resolve
 
 _MOST_SNAPSHOTS = 8  # of one kernel for the same types, that are looked through
@@ -127,12 +132,20 @@ class Snapshot:
         raise refusals[0]
 
     def _evaluate(self, numbers: dict[int, Any]) -> abstract.Effects:
-        leaves = (
+        kernel, form, types = self.call
+        leaves = tuple(
             self.parameters[at].number(numbers[at]) if at in numbers else leaf
-            for at, leaf in enumerate(self.call.leaves)
+            for at, leaf in enumerate(types)
         )
         effects = abstract.evaluate(self.call.with_leaves(leaves))
-        files = getattr(self.call.kernel._description, "files_read", ())
+        if isinstance(kernel._description, Definition):  # `pure` returns the same for any numbers
+            infos = [
+                ArrayInfo(x.dtype, x.shape, x.strides) if isinstance(x, abstract.ArrayType) else x
+                for x in leaves
+            ]
+            writes = written_anyhow(Variant(kernel._description), infos, form)
+            effects = effects._replace(writes=writes)
+        files = getattr(kernel._description, "files_read", ())
         stamps = (Guard(Read.CALL, _stamp, (path,), _stamp(path)) for path in files)
         self.guards = (*self._code_guards, *effects.guards, *stamps)
         return effects
@@ -155,13 +168,24 @@ def _type_of(parameter: Parameter, leaf: Any) -> Any:
     )
 
 
+def is_pure_form(kernel: Kernel) -> bool:
+    return isinstance(kernel, PureRawKernel) or isinstance(kernel._description, Pure)
+
+
 def _frozen(kernel: Kernel, options: Options) -> Kernel:
-    """A member of its family that has these options of its own. Only what is written in Python
-    can also keep its captured values."""
-    frozen = type(kernel).__new__(type(kernel))
+    """A member of its family that has these options of its own, and keeps its captured values if
+    it is written in Python. That of a pure form writes in place, since XLA makes the copies."""
+    kind = LoopKernel if isinstance(kernel, LoopKernel) else RawKernel
+    frozen = kind.__new__(kind)
     frozen._derive(kernel, {name: x for name, x in options._asdict().items() if x is not None})
-    if isinstance(kernel, LoopKernel):
-        frozen._description = kernel._description.frozen()
+    description = kernel._description
+    if isinstance(description, Pure):
+        description = description.definition
+    if isinstance(description, Variant):
+        frozen._description = copy.copy(description)
+        frozen._description.definition = description.definition.frozen()
+    elif kind is LoopKernel:
+        frozen._description = description.frozen()
     return frozen
 
 

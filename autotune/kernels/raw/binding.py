@@ -79,7 +79,7 @@ class Binding:
             if view.readonly:
                 raise ValueError(
                     f"{label}: expected a writable array, got a read-only one; if the kernel only "
-                    "reads it, declare the pointer const"
+                    "reads it, declare the pointer const, and else call the kernel's .pure"
                 )
             self.writes |= 1 << array.position
         return Slot.pointer(array.position)
