@@ -173,7 +173,7 @@ static PyObject *ask_planner(const at_site *site, const at_argument arguments[])
 }
 
 static bool read_host_result(PyObject *tuple, at_host_result *number) {
-    const char *bytes = NULL;
+    const char *bytes = "";
     Py_ssize_t size = 0;
     if (!PyArg_ParseTuple(tuple, "iiy#", &number->place, &number->source, &bytes, &size))
         return false;

@@ -60,36 +60,41 @@ static bool read_given(execution *self, at_register numbers[][2]) {
     return true;
 }
 
-static bool read_arguments(execution *self) {
-    const xla_CallFrame *call = self->frame.call;
-    at_register numbers[AT_MAX_ARGUMENTS][2];
-    if (!read_given(self, numbers))
+static bool read_operand(execution *self, const at_parameter *parameter, const xla_Buffer *buffer,
+                         at_argument *argument) {
+    at_view view;
+    if (!at_xla_view(&self->frame, buffer, &view, &self->error))
         return false;
-    for (int at = 0, operand = 0, given = 0; at < self->site->count; at++) {
+    if (parameter->source == AT_TRACED_NUMBER) {
+        *argument = (at_argument){AT_SCALAR, .scalar = parameter->type};
+        return read_traced(self, &view, &argument->scalar);
+    }
+    view.readonly = parameter->source != AT_WRITTEN_BUFFER;
+    if (parameter->source == AT_UNREAD_ARRAY) { /* its strides stay zero */
+        view.ndim = parameter->ndim;
+        memcpy(view.shape, parameter->shape, sizeof view.shape);
+    }
+    *argument = (at_argument){AT_ARRAY, .view = view};
+    return true;
+}
+
+static bool read_arguments(execution *self) {
+    xla_Buffer *const *operand = self->frame.call->args.args;
+    at_register numbers[AT_MAX_ARGUMENTS][2];
+    bool done = read_given(self, numbers);
+    for (int at = 0, given = 0; done && at < self->site->count; at++) {
         const at_parameter *parameter = &self->site->parameters[at];
         at_argument *argument = &self->memory[at];
-        at_view view;
-        if (parameter->source < AT_GIVEN_NUMBER &&
-            !at_xla_view(&self->frame, call->args.args[operand++], &view, &self->error))
-            return false;
         if (parameter->source == AT_CONSTANT) {
             *argument = (at_argument){AT_TOKEN, .token = 0};
-        } else if (parameter->source < AT_TRACED_NUMBER) {
-            *argument = (at_argument){AT_ARRAY, .view = view};
-            argument->view.readonly = parameter->source != AT_WRITTEN_BUFFER;
-            if (parameter->source == AT_UNREAD_ARRAY) { /* its strides stay zero */
-                argument->view.ndim = parameter->ndim;
-                memcpy(argument->view.shape, parameter->shape, sizeof parameter->shape);
-            }
-        } else {
+        } else if (parameter->source == AT_GIVEN_NUMBER) {
             *argument = (at_argument){AT_SCALAR, .scalar = parameter->type};
-            if (parameter->source == AT_GIVEN_NUMBER)
-                memcpy(argument->scalar.parts, numbers[given++], sizeof *numbers);
-            else if (!read_traced(self, &view, &argument->scalar))
-                return false;
+            memcpy(argument->scalar.parts, numbers[given++], sizeof *numbers);
+        } else {
+            done = read_operand(self, parameter, *operand++, argument);
         }
     }
-    return true;
+    return done;
 }
 
 /* Plans. */

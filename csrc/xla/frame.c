@@ -46,7 +46,7 @@ static bool locate(const xla_CallFrame *call, int *index, at_error *error) {
     *index = -1;
     for (int64_t at = 0; at < call->args.size + call->rets.size; at++) {
         const xla_Buffer *buffer =
-            at < call->args.size ? call->args.args[at] : call->rets.rets[at - call->args.size];
+            at < call->rets.size ? call->rets.rets[at] : call->args.args[at - call->rets.size];
         if (holds_anything(buffer))
             return at_cuda_locate(at_host_pointer(buffer->data).offset, index, error) &&
                    (*index >= 0 ||

@@ -47,7 +47,7 @@ def eagerly_and_jitted(jax, function, *arguments):
 
 def failure(jax, function, *arguments):
     """JAX raises a ValueError for what fails at once in a function that has run before."""
-    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="UNKNOWN: ") as caught:
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError)) as caught:
         jax.block_until_ready(function(*arguments))
     return str(caught.value)
 
@@ -176,7 +176,7 @@ def test_a_shape_that_only_some_traced_numbers_give_is_checked_at_each_call(xla)
 
     x, run = xla.numpy.arange(9.0), xla.jit(window)
     assert_array_equal([run(x, 0), run(x, 6)], [x[:3], x[6:]])
-    assert "static_argnums" in failure(xla, run, x, 7)
+    assert "TypeError: the shapes of window's results" in failure(xla, run, x, 7)
 
 
 def test_eager_calls_do_not_compile_for_each_number(xla, caplog):

@@ -124,7 +124,7 @@ class Snapshot:
                 return self._evaluate(given | dict.fromkeys(self._traced, stand_in))
             except _REFUSALS as refusal:
                 refusals.append(refusal)
-        for at in self._traced:
+        for at in () if isinstance(refusals[0], Error | TypeError) else self._traced:
             refusals[0].add_note(
                 f"JAX traces '{self.call.paths[at]}', so {_STAND_INS[0]} stood in for it. If its "
                 f"value matters here, {_ADVICE}."
