@@ -173,11 +173,12 @@ static PyObject *ask_planner(const at_site *site, const at_argument arguments[])
 }
 
 static bool read_host_result(PyObject *tuple, at_host_result *number) {
-    const char *bytes = "";
+    const char *bytes = NULL;
     Py_ssize_t size = 0;
     if (!PyArg_ParseTuple(tuple, "iiy#", &number->place, &number->source, &bytes, &size))
         return false;
-    memcpy(number->constant, bytes, Py_MIN((size_t)size, sizeof number->constant));
+    if (bytes)
+        memcpy(number->constant, bytes, Py_MIN((size_t)size, sizeof number->constant));
     return true;
 }
 

@@ -1,10 +1,12 @@
 """Kernels on JAX's arrays and tracers, through XLA's foreign function interface."""
 
+import ctypes
 import dataclasses
 import os
 import subprocess
 import sys
 import threading
+import time
 from typing import Any, NamedTuple
 
 import fake_cuda
@@ -188,7 +190,9 @@ def test_eager_calls_do_not_compile_for_each_number(xla, caplog):
     line(x, 0.0, 0), line(x, 1.0, 0)
     with xla.log_compiles():
         results = [line(x, n / 2, -n) for n in range(5)]
-    assert not caplog.records
+        assert "jit(line)" not in caplog.text
+        line(x, 1, 1)
+        assert "jit(line)" in caplog.text
     assert_array_equal(results, [n / 2 * np.arange(4) - n for n in range(5)])
 
 
@@ -337,26 +341,27 @@ def test_threads_call_at_once_cold_and_warm(xla):
     assert sorted(outcomes) == sorted(30 * [(0, 1.0), (9, True), (2, 3.0)])
 
 
-def test_a_warm_execution_needs_no_gil(jax):
-    import ctypes
-
+def test_a_warm_execution_goes_on_while_another_thread_holds_the_gil(jax):
     @at.kernel(tune=False)
     def step(x):
         x[0] += 1
 
-    def loop(x):
-        return jax.lax.fori_loop(0, 20_000, lambda _, x: step.pure(jax.numpy.roll(x, 1))[0], x)
-
-    run, x = jax.jit(loop), jax.device_put(np.zeros(1000, "float32"), jax.devices("cpu")[0])
-    run(x).block_until_ready()
-    goal, result = _core.count_xla_launches() + 20_000, run(x)
+    run = jax.jit(lambda x, n: jax.lax.fori_loop(0, n, lambda _, x: step.pure(x)[0], x))
+    x = jax.device_put(np.zeros(8, "float32"), jax.devices("cpu")[0])
+    run(x, 1).block_until_ready()
+    start, passes = _core.count_xla_launches(), 300_000
+    worker = threading.Thread(target=lambda: run(x, passes).block_until_ready())
+    worker.start()
+    while worker.is_alive() and _core.count_xla_launches() == start:
+        time.sleep(0.001)
     interval, sleep = sys.getswitchinterval(), ctypes.PyDLL(None).usleep  # which keeps the GIL
     sys.setswitchinterval(1000)
     try:
-        assert any(_core.count_xla_launches() == goal or sleep(10_000) for _ in range(3000))
+        naps = (sleep(10_000) for _ in range(3000))
+        assert any(_core.count_xla_launches() == start + passes for _ in naps)
     finally:
         sys.setswitchinterval(interval)
-    assert result.sum() == 20_000
+        worker.join()
 
 
 def test_arrays_on_the_host_can_be_sent_to_a_device(jax, device):
@@ -387,6 +392,24 @@ def test_raw_kernels_take_part_through_pure(jax, raw):
         assert_array_equal(jax.grad(loss)(x, True), 2 * x + y)
         with pytest.raises(at.KernelError, match="raw"):
             jax.grad(loss)(x, False)
+
+
+def test_an_edit_to_the_file_of_a_raw_kernel_is_noticed(jax, opencl, tmp_path):
+    def write(value):
+        path.write_text(f"__kernel void fill(__global float* x) {{ x[0] = {value}; }}")
+        os.utime(path, (value, value))
+
+    path = tmp_path / "fill.cl"
+    write(1)
+    fill = at.opencl(path, name="fill", tune=False)(lambda x: at.Launch(threads=1, args=(x,)))
+    with jax.default_device(jax.devices("cpu")[0]):
+        x = jax.numpy.zeros(1)
+        first, compiled = fill.pure(x)[0].item(), jax.jit(fill.pure).lower(x).compile()
+        write(2)
+        assert (first, fill.pure(x)[0].item(), compiled(x)[0].item()) == (1, 2, 1)
+        unused = jax.jit(fill.pure).lower(longer := jax.numpy.zeros(2)).compile()
+        write(3)
+        assert "changed since JAX traced" in failure(jax, unused, longer)
 
 
 # In processes of their own.

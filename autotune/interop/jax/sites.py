@@ -39,8 +39,9 @@ class Site:
         """The positions of the leaves that JAX holds."""
         self._number = _number_for(snapshot, signature, program)
         self._usual_numbers: bytes | None = None
-        self._with_attribute = jax.jit(self._call, static_argnums=0, inline=True)
-        self._with_operand = jax.jit(functools.partial(self._call, b""), inline=True)
+        call: Any = functools.partial(self._call)
+        call.__name__ = snapshot.call.kernel.__name__  # for JAX's logs and profiles
+        self._jitted = jax.jit(call, static_argnums=0, inline=True)
         parameters = (
             each._replace(source=Source.WRITTEN_BUFFER) if at in signature.writes else each
             for at, each in enumerate(snapshot.parameters)
@@ -59,8 +60,8 @@ class Site:
         if not any(isinstance(each, jax.core.Tracer) for each in operands):
             self._usual_numbers = self._usual_numbers or numbers
             if numbers != self._usual_numbers:
-                return list(self._with_operand(*operands, np.frombuffer(numbers, np.uint32)))
-        return list(self._with_attribute(numbers, *operands))
+                return list(self._jitted(b"", *operands, np.frombuffer(numbers, np.uint32)))
+        return list(self._jitted(numbers, *operands))
 
     def _call(self, numbers: bytes, *operands: jax.Array) -> list[jax.Array]:
         """The kernel writes in place, so XLA copies an array first only if it is still needed."""

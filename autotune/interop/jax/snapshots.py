@@ -9,6 +9,8 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
+
 from autotune import _core
 from autotune.errors import Error, KernelError
 from autotune.frontend import ArrayInfo, Definition
@@ -25,6 +27,7 @@ from autotune.kernels.loop.kernel import LoopKernel
 from autotune.kernels.loop.variants import Pure, Variant, written_anyhow
 from autotune.kernels.raw.kernel import RawKernel
 from autotune.kernels.raw.pure import PureRawKernel
+from autotune.runtime.devices import Place
 from autotune.runtime.options import Options, resolve
 
 _MOST_SNAPSHOTS = 8  # of one kernel for the same types, that are looked through
@@ -73,7 +76,9 @@ class Snapshot:
         self.options = resolve(call.kernel._settings)._replace(stream=None)
         self.guards = self._code_guards = call.kernel._description.guards
         """They fail when the kernel itself has become another."""
-        types = tuple(map(_type_of, parameters, call.leaves))
+        types = tuple(
+            map(functools.partial(_type_of, _place_for(call.kernel)), parameters, call.leaves)
+        )
         self.call = Invocation(_frozen(call.kernel, self.options), call.form, types)
         """With types in place of arrays, and None in place of numbers."""
         self._traced = [at for at, x in enumerate(parameters) if x.source is Source.TRACED_NUMBER]
@@ -146,7 +151,7 @@ class Snapshot:
             writes = written_anyhow(Variant(kernel._description), infos, form)
             effects = effects._replace(writes=writes)
         files = getattr(kernel._description, "files_read", ())
-        stamps = (Guard(Read.CALL, _stamp, (path,), _stamp(path)) for path in files)
+        stamps = (Guard(Read.CALL, _is_unedited, (path, _stamp(path)), True) for path in files)
         self.guards = (*self._code_guards, *effects.guards, *stamps)
         return effects
 
@@ -157,15 +162,20 @@ def _structure(form: Form | None) -> object:
     return tuple((x.path, None if x.kind is Kind.LEAF else id(x.of), x.absent) for x in parts)
 
 
-def _type_of(parameter: Parameter, leaf: Any) -> Any:
+def _place_for(kernel: Kernel) -> Place:
+    """A tracer tells no device. CUDA source is compiled to evaluate it, for a GPU that JAX uses."""
+    if getattr(kernel._description, "platform", None) == "cuda" and jax.default_backend() == "gpu":
+        return "cuda", jax.local_devices()[0].local_hardware_id
+    return "cpu", 0
+
+
+def _type_of(place: Place, parameter: Parameter, leaf: Any) -> Any:
     if parameter.source is Source.CONSTANT:
         return leaf
+    if parameter.is_number:
+        return None
     strides = (0,) * len(parameter.shape) if parameter.source is Source.UNREAD_ARRAY else None
-    return (
-        None
-        if parameter.is_number
-        else abstract.ArrayType(parameter.shape, parameter.dtype, strides)
-    )
+    return abstract.ArrayType(parameter.shape, parameter.dtype, strides, place)
 
 
 def is_pure_form(kernel: Kernel) -> bool:
@@ -191,3 +201,7 @@ def _frozen(kernel: Kernel, options: Options) -> Kernel:
 
 def _stamp(path: bytes) -> int | None:
     return os.stat(path).st_mtime_ns if os.path.exists(path) else None
+
+
+def _is_unedited(path: bytes, stamp: int | None) -> bool:
+    return _stamp(path) in (stamp, None)
