@@ -81,6 +81,7 @@ def test_results_in_wider_types_than_jax_has(xla):
 
     x = xla.numpy.arange(4.0)
     assert_array_equal(xla.grad(energy)(x), 2 * x, strict=True)
+    assert_array_equal(xla.vjp(energy, x)[1](0.5), [x])
     assert_array_equal(xla.jacrev(lambda x: blur.pure(x)[0])(x)[1], [0.5, 0, 0.5, 0])
 
 

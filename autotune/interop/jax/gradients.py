@@ -63,7 +63,7 @@ def _unread(site: Site, leaves: Sequence[Any], wanted: Sequence[int]) -> set[int
 def _gradients(site: Site, kept: _Leaves, wanted: list[int], cotangents: list[Any]) -> _Leaves:
     snapshot = site.snapshot
     present: dict[int | None, Any]
-    present = {at: x for at, x in enumerate(cotangents) if _is_present(x)}
+    present = {at: _as_array(x) for at, x in enumerate(cotangents) if _is_present(x)}
     if not present:
         return {}
     adjoint = derivative(snapshot.call.kernel, wanted).adjoint
@@ -74,7 +74,7 @@ def _gradients(site: Site, kept: _Leaves, wanted: list[int], cotangents: list[An
             "pass and return their real and imaginary parts"
         )
     entries = [present.pop(place, None) for place in _places_in_pure(site)]
-    arrays = [jax.numpy.asarray(x, x.dtype) for x in entries if x is not None]  # none is weak
+    arrays = [each for each in entries if each is not None]
     parameters = [
         each if at in kept else each._replace(source=Source.UNREAD_ARRAY)
         for at, each in enumerate(snapshot.parameters)
@@ -110,7 +110,13 @@ def _places_in_pure(site: Site) -> Iterator[int | None]:
 
 
 def _is_present(cotangent: Any) -> bool:
-    return not (isinstance(cotangent, SymbolicZero) or cotangent.dtype == jax.dtypes.float0)
+    is_zero = isinstance(cotangent, SymbolicZero)
+    return not (is_zero or jax.typeof(cotangent).dtype == jax.dtypes.float0)
+
+
+def _as_array(cotangent: Any) -> jax.Array:
+    """Not weakly typed, so that the adjoint need not wait to read it as a number."""
+    return jax.numpy.asarray(cotangent, jax.typeof(cotangent).dtype)
 
 
 def _in_order(leaves: _Leaves) -> list[Any]:
