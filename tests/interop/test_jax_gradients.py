@@ -100,6 +100,23 @@ def test_only_what_the_adjoint_reads_is_kept(xla):
     assert_array_equal(xla.grad(lambda x: product(x, y, shift).sum())(x), y)
 
 
+def test_an_array_that_is_not_kept_still_has_its_layout(xla):
+    @at.kernel
+    def merged(a, b, flat):
+        flat.ravel()[::2] *= 3
+        a[:] = 1
+        if b[-1] > 0:
+            a[:] = b[::-1]
+        else:
+            a = a * 2
+        return a.sum()
+
+    x, flat = xla.numpy.ones(2), xla.numpy.ones((2, 2))
+    pullback = xla.vjp(merged.pure, x, x, flat)[1]
+    gradients = [each.tolist() for each in pullback((x, flat, 1.0))]
+    assert gradients == [[0, 0], [2, 2], [[3, 1], [3, 1]]]
+
+
 def test_a_traced_count_may_be_zero(xla):
     @at.kernel
     def square(x, count):

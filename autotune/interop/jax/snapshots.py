@@ -22,6 +22,7 @@ from autotune.interop.jax import signatures
 from autotune.interop.jax.parameters import Parameter, Source, parameter_of, readings
 from autotune.interop.jax.signatures import Signature
 from autotune.interop.jax.sites import Site
+from autotune.interop.jax.unread import AdjointWithout
 from autotune.kernels.base import Kernel
 from autotune.kernels.loop.kernel import LoopKernel
 from autotune.kernels.loop.variants import Pure, Variant, written_anyhow
@@ -79,7 +80,7 @@ class Snapshot:
         types = tuple(
             map(functools.partial(_type_of, _place_for(call.kernel)), parameters, call.leaves)
         )
-        self.call = Invocation(_frozen(call.kernel, self.options), call.form, types)
+        self.call = Invocation(_frozen(call.kernel, self.options, parameters), call.form, types)
         """With types in place of arrays, and None in place of numbers."""
         self._traced = [at for at, x in enumerate(parameters) if x.source is Source.TRACED_NUMBER]
         self._given = [at for at, x in enumerate(parameters) if x.source is Source.GIVEN_NUMBER]
@@ -174,15 +175,14 @@ def _type_of(place: Place, parameter: Parameter, leaf: Any) -> Any:
         return leaf
     if parameter.is_number:
         return None
-    strides = (0,) * len(parameter.shape) if parameter.source is Source.UNREAD_ARRAY else None
-    return abstract.ArrayType(parameter.shape, parameter.dtype, strides, place)
+    return abstract.ArrayType(parameter.shape, parameter.dtype, place=place)
 
 
 def is_pure_form(kernel: Kernel) -> bool:
     return isinstance(kernel, PureRawKernel) or isinstance(kernel._description, Pure)
 
 
-def _frozen(kernel: Kernel, options: Options) -> Kernel:
+def _frozen(kernel: Kernel, options: Options, parameters: Sequence[Parameter]) -> Kernel:
     """A member of its family that has these options of its own, and keeps its captured values if
     it is written in Python. That of a pure form writes in place, since XLA makes the copies."""
     kind = LoopKernel if isinstance(kernel, LoopKernel) else RawKernel
@@ -191,6 +191,8 @@ def _frozen(kernel: Kernel, options: Options) -> Kernel:
     description = kernel._description
     if isinstance(description, Pure):
         description = description.definition
+    if unread := {at for at, each in enumerate(parameters) if each.source is Source.UNREAD_ARRAY}:
+        description = AdjointWithout(description, unread)
     if isinstance(description, Variant):
         frozen._description = copy.copy(description)
         frozen._description.definition = description.definition.frozen()
