@@ -7,6 +7,7 @@ import functools
 import os
 import subprocess
 import sys
+import warnings
 from importlib import import_module
 
 import numpy as np
@@ -14,7 +15,6 @@ import pytest
 from conftest import import_framework
 from dialects import Dialect
 from plain_kernels import TUNED, fresh, gather, increment, scale
-from torch_devices import pytorch, shared_cache  # noqa: F401
 
 import autotune as at
 
@@ -136,6 +136,66 @@ def test_a_call_is_part_of_the_graph(pytorch, use):
     assert pytorch.graphs == 1
 
 
+def test_inductor_keeps_views_and_copies_apart(pytorch):
+    """Each of these goes wrong in silence if the operator just says which tensors it writes."""
+    torch = pytorch.torch
+
+    def function(x, inside, whole, z):
+        increment(row := x[1].clone())
+        increment(x[2, 1:])
+        old = inside.clone()
+        increment(inside)
+        bump_then_read(whole, whole.clone(), first := torch.empty_like(whole))
+        bump_then_read(y := x * 2, y.detach(), second := torch.empty_like(x))
+        increment(z)
+        return row * 2, old + inside, first, second
+
+    def outcome(function):
+        x = torch.arange(60.0, device=pytorch.device).view(10, 6)
+        given = x[:5].clone(), x[3:], x[6:].clone(), x[0] * 1j
+        return function(*given), given
+
+    options = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}  # those take long
+    with warnings.catch_warnings(action="ignore"):
+        got = outcome(torch.compile(function, fullgraph=True, dynamic=True, options=options))
+    torch.testing.assert_close(got, outcome(function))
+
+
+def test_arguments_and_new_tensors_are_written_in_place(pytorch):
+    schemas = []
+
+    def compiler(graph, inputs):
+        schemas.extend(x.args[0]._schema for x in graph.graph.nodes if "auto_func" in x.name)
+        return graph
+
+    def function(x):
+        scale(x[1:], out := pytorch.torch.empty_like(x[1:]))
+        increment(out)
+        increment(x)
+        increment(x[1:])
+        return out
+
+    backend = import_module("torch._dynamo.backends.common").aot_autograd(fw_compiler=compiler)
+    compiled = pytorch.torch.compile(function, fullgraph=True, backend=backend)
+    with warnings.catch_warnings(action="ignore"):
+        check(pytorch, compiled, function, pytorch.random(5))
+    assert [each.is_mutable for each in schemas] == [True] * 3, "all but the view"
+
+
+def test_a_number_that_no_guard_can_see_may_choose_what_is_written(pytorch):
+    @at.kernel
+    def either(x, y, test):
+        (x if test > 0.5 else y)[:] = test
+
+    def function(x, test):
+        either(x, y := x * 2, test)
+        return y
+
+    compiled = pytorch.compile(function)
+    for test in np.float32([0.1, 0.9]):
+        check(pytorch, compiled, function, pytorch.random(3), test)
+
+
 def test_a_raw_kernel_is_part_of_the_graph(pytorch, raw):
     saxpy = pytorch.raw(raw).saxpy()
 
@@ -206,7 +266,7 @@ def test_errors_keep_their_types_or_name_their_cause(pytorch):
     x = pytorch.random(4)
     with pytest.raises(ValueError, match="broadcast"):
         pytorch.compile(lambda x: bump_then_read(x, x, x[1:]), fullgraph=False)(x)
-    with pytest.raises(RuntimeError, match="ValueError.*broadcast"):
+    with pytest.raises(RuntimeError, match=r"ValueError.*broadcast"):
         pytorch.compile(lambda x: bump_then_read(x, x, x[2:]))(x)
 
 
@@ -312,10 +372,8 @@ def test_only_what_needs_no_host_may_be_in_a_graph_of_the_gpu(nvrtc):
 
 
 SCRIPT = """
-import sys
+import os, sys
 import autotune as at
-
-N = int(sys.argv[2])
 
 @at.kernel
 def times(x):
@@ -326,30 +384,29 @@ def tail(x):
     return x[N:] + 1
 
 assert "torch" not in sys.modules
-import torch._inductor.config
+import torch._inductor.compile_fx
 
 torch._inductor.config.cpp.vec_isa_ok = False  # to find out takes half a minute
-x = torch.arange(5.0, device=sys.argv[1])
-for function in (lambda x: times(times(x)), lambda x: tail(tail(x))):
-    result = torch.compile(function, fullgraph=True)(x)
-    print(result.int().tolist(), torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"])
+for N in (1, 2):
+    if os.fork() == 0:  # a process that has never called a kernel
+        for function in (lambda x: times(times(x)), lambda x: tail(tail(x))):
+            result = torch.compile(function, fullgraph=True)(torch.arange(5))
+            hits = torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"]
+            print(result.tolist(), hits, flush=True)
+        os._exit(0)
+    os.wait()
 """
 
 
-def test_inductors_caches_serve_no_other_kernel(pytorch, tmp_path):
-    """PyTorch comes after the kernel, and the first call ever is the compiled one."""
+def test_inductors_caches_serve_no_other_kernel(tmp_path):
+    """PyTorch comes after the kernels. Only `times` keeps its shapes, and so may keep its graph."""
+    import_framework("torch")
     (script := tmp_path / "script.py").write_text(SCRIPT)
     environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
-    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-
-    def run(n):
-        command = [sys.executable, script, pytorch.device, str(n)]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout.splitlines()
-
-    assert run(1) == ["[0, 1, 2, 3, 4] 0", "[4, 5, 6] 0"]
-    assert run(2) == ["[0, 4, 8, 12, 16] 1", "[6] 1"], "only the first has the shapes that it had"
+    environment |= {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    lines = ["[0, 1, 2, 3, 4] 0", "[4, 5, 6] 0", "[0, 4, 8, 12, 16] 1", "[6] 1"]
+    assert done.stdout.splitlines() == lines, done.stderr
 
 
 # On a GPU alone.
