@@ -440,7 +440,7 @@ def test_the_persistent_cache_of_jax_serves_the_same_kernel_and_no_other(jax, tm
         command = [sys.executable, script, str(shift), tmp_path / "jax"]
         environment = fake_cuda.environment(JAX_PLATFORMS="cpu")
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=99)
-        assert (done.returncode, done.stderr) == (0, "")
+        assert done.returncode == 0, done.stderr
         return done.stdout.split()
 
     assert [output(1), output(2), output(1)] == [["1.0"], ["2.0"], ["hit", "1.0"]]

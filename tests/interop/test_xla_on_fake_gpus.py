@@ -32,7 +32,7 @@ def stand_in():
 
 class Xla:
     def __init__(self, driver, gpu):
-        os.environ["JAX_PLATFORMS"] = "cpu"
+        os.environ.update(JAX_PLATFORMS="cpu", JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1")
         import jax
 
         self.library = stand_in()
