@@ -34,6 +34,7 @@ SECTIONS = {
         "atomic_cas",
     ],
     "Running": ["Kernel", "configure", "synchronize", "stats", "layout", "permute_block"],
+    "Gradients": ["vjp"],
     "Tuning": ["Plan", "reports", "Report", "Trial", "search"],
     "Measuring": ["benchmark", "compare_layouts", "Benchmark"],
     "Errors": ["Error", "KernelError", "CompileError", "DeviceError", "TuningError"],

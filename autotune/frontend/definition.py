@@ -56,6 +56,8 @@ class Definition:
     are those of the function's file, if they have been read before.
     """
 
+    _is_frozen = False
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -91,6 +93,12 @@ class Definition:
         made = self._translations.get(os.getpid())
         return *self.guards, *(made.captures.guards if made else ())
 
+    def frozen(self) -> Self:
+        """A copy that goes on seeing each captured value as it first reads it."""
+        frozen = object.__new__(type(self))
+        vars(frozen).update(vars(self), guards=(), _translations={}, _is_frozen=True)
+        return self if self._is_frozen else frozen
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.function, self._given, self.source.lines)
 
@@ -120,7 +128,7 @@ class Definition:
             # A recipe is not to check, or keep alive, the helpers that other calls were given.
             constants = form.constants if form else frozenset()
             is_stale = constants != made.constants or not made.captures.guards.hold()
-            if is_stale or len(made.memo) > _MEMO_SIZE:
+            if not self._is_frozen and (is_stale or len(made.memo) > _MEMO_SIZE):
                 made.captures, made.memo, made.constants = Captures(), {}, constants
             assumptions = ir.Assumptions(is_generic=is_generic)
             host = Host(self.source, made.captures, made.memo, unrolled, assumptions)

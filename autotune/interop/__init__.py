@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from autotune.kernels.base import Kernel
 
 _PACKAGES = {
+    "jax": "autotune.interop.jax",
     "numpy": "autotune.interop.misaligned",
     "torch": "autotune.interop.pytorch",
 }

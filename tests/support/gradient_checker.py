@@ -16,10 +16,10 @@ import numpy as np
 import random_problems
 import random_programs
 import random_time_loops
-from oracle import load, owner, twins
+from oracle import load, owner, tile, twins
 from program_checker import INTERPRETER, Interpreted
 from random_columns import Columns
-from random_serial_loops import SerialLoops
+from random_serial_loops import SCHEDULES, SerialLoops
 from random_small_arrays import SmallArrays
 from warp_emulator import place_of
 
@@ -238,10 +238,13 @@ class GradientCheck:
         else:
             fuse = draw.random() < 0.8
             kernel = kernel.with_options(device=place_of(device), tune=False, fuse=fuse)
+        configs = [None, None, tile(4, 2, 1, block=(32, 2, 1)), draw.choice(SCHEDULES)]
+        config = draw.choice(configs[: 3 if device == "cpu" else 4])
         for arguments in self.calls:
             self.arguments = arguments
             try:
-                self.cases += [how] * assert_gradients(kernel, *self.arguments, **how)
+                with at.configure(config=config):
+                    self.cases += [how] * assert_gradients(kernel, *arguments, **how)
             except at.KernelError as error:
                 self.is_refused = any(each in str(error) for each in _MAY_BE_REFUSED)
                 if not self.is_refused:

@@ -58,6 +58,7 @@ class LoopProblem(GeneratedProblem):
         self.written = {site.array.position for site in flat.facts.sites if site.writes}
         self._stand_for(_shown_loops(nest, self.written), nest.parts)
         self.sizes, self.aliases = self._schedules.sizes, nest.aliases
+        self.extents = tuple(map(largest, self._extents))
         self.budget = _WIDE_BUDGET if nest.is_wide else self.budget
         self._check_device()
 
