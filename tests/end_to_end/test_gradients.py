@@ -116,6 +116,17 @@ def test_random_kernels_in_the_interpreter(seed, tmp_path):
     assert found.cases
 
 
+@pytest.mark.parametrize("library", ["cuda"])
+def test_cupys_arrays_get_cupys_gradients(cupy, library):
+    kernel, *arguments = CASES["wave"]
+    outputs, pullback = at.vjp(kernel, *arguments)
+    wanted = pullback(*outputs)
+    outputs, pullback = at.vjp(kernel, *(cupy.asarray(x) if np.ndim(x) else x for x in arguments))
+    for got, expected in zip(pullback(*outputs), wanted, strict=True):
+        if expected is not None:
+            np.testing.assert_allclose(got.get(), expected, rtol=1e-9, atol=1e-9)
+
+
 def test_array_statements():
     check(*CASES["statements"], run=interpreted)
 
