@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from gradient_checker import interpreted
+from gradient_checker import assert_gradients, interpreted
+from oracle import noise
 
 import autotune as at
 from autotune import _core, ir
@@ -74,6 +75,21 @@ def test_a_wide_stencil_is_two_gathers_that_can_march():
         [["cotangents[0]", "u"], ["grad c"], []],
     ]
     assert all(any("chunk" in config for config in x.promising) for x in call.problems)
+
+
+def in_slices(u, old, c):
+    lap = -4 * u[4:-4, 4:-4]
+    for r in range(1, 5):
+        lap += (u[4 - r : 20 - r, 4:-4] + u[4 + r : 20 + r, 4:-4]) / r
+        lap += (u[4:-4, 4 - r : 20 - r] + u[4:-4, 4 + r : 20 + r]) / r
+    old[4:-4, 4:-4] = c[4:-4, 4:-4] * lap / (3 + old[4:-4, 4:-4])
+
+
+def test_a_wide_stencil_with_a_costly_factor_stores_that_once():
+    kernel, given = at.kernel(in_slices), noise((3, 24, 24), "float64")
+    *_, last = planned(kernel, *given).program.nests
+    assert moved(last) == [["share"], ["grad u"], []]
+    assert assert_gradients(kernel, *given, run=interpreted) == 3
 
 
 def test_only_loads_through_an_index_array_need_atomics():

@@ -19,6 +19,7 @@ from autotune.transform.adjoint.nests import Context
 from autotune.transform.adjoint.numbers import Twins
 from autotune.transform.adjoint.reductions import as_sums
 from autotune.transform.adjoint.shadows import Shadows
+from autotune.transform.adjoint.stencils import with_whole_stencils
 from autotune.transform.adjoint.sweeps import Sweeper
 from autotune.transform.adjoint.tidying import tidied
 from autotune.transform.adjoint.variables import with_variables, without_variables
@@ -50,7 +51,7 @@ def adjoint(
     each leaf of the result. With no `cotangents`, the outputs' are all ones."""
     if any(leaf not in range(len(program.arguments)) for leaf in wanted):
         raise ValueError(f"expected the positions of leaves, got {wanted}")
-    program = without_unused(program)
+    program = with_whole_stencils(without_unused(program))
     workspace = Workspace(program, location)
     given = [program.arguments[leaf] for leaf in wanted]
     twins = Twins((x for x in given if isinstance(x, ir.Param) and x.type.kind == "f"), workspace)

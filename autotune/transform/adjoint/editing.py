@@ -32,6 +32,12 @@ def substituted(body: ir.Body, values: Mapping[Any, Any]) -> ir.Body:
     return _mapped(body, lambda x: x if isinstance(x, ir.Op | ir.Table) else values.get(x, x))
 
 
+def with_value(x: ir.Expr, var: ir.Var, value: ir.Expr) -> ir.Expr:
+    if isinstance(x, ir.Op):
+        return ir.Op(x.name, tuple(with_value(each, var, value) for each in x.args), x.type)
+    return value if x == var else x
+
+
 def map_operations(body: ir.Body, change: Callable[[ir.Op], ir.Expr]) -> ir.Body:
     return _mapped(body, lambda x: change(x) if isinstance(x, ir.Op) else x)
 

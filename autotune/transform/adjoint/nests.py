@@ -16,10 +16,17 @@ from autotune.analysis.writes import fill, overwritten
 from autotune.ir import symbolic
 from autotune.ir.build import cast
 from autotune.transform.adjoint.draft import Draft
-from autotune.transform.adjoint.editing import array_of, in_loops, is_array_write, on, sliced
+from autotune.transform.adjoint.editing import (
+    array_of,
+    in_loops,
+    is_array_write,
+    on,
+    sliced,
+    with_value,
+)
 from autotune.transform.adjoint.elements import prepared
 from autotune.transform.adjoint.gathers import Reach, Slab, cost, gathers, instances, reach_of
-from autotune.transform.adjoint.iteration import Kill, Reverser, Seed, Share, has_effects
+from autotune.transform.adjoint.iteration import Kill, Partial, Reverser, Seed, Share, has_effects
 from autotune.transform.adjoint.logs import Logs
 from autotune.transform.adjoint.owners import with_owners
 from autotune.transform.adjoint.past import Past
@@ -28,6 +35,7 @@ from autotune.transform.adjoint.shadows import Shadows
 from autotune.transform.adjoint.workspace import Place, Workspace
 
 _MOST_REPEATED, _FREE_COST = 3, 512  # gathers may do a point's work so often, and this much more
+_MANY_SHARES, _MOST_LOADS_EACH = 12, 2.5  # more windows than two do not fit in registers
 
 Reaches = dict[int, Reach]
 """Of the shares and kills that a gather could make, by their ids."""
@@ -76,12 +84,8 @@ class _Launches:
 
     def make(self, body: ir.Body) -> None:
         draft, body = self._draft, self._with_seeds_apart(body)
-        reaches, later = self._reaches(body), list[Reach]()
-        if not self._can_repeat(body, reaches):
-            shares = (x for x in reaches.values() if isinstance(x.access, Share))
-            later = [x for slab in self._slabs(shares) if len(slab.shares) > 1 for x in slab.shares]
-            reaches = {key: x for key, x in reaches.items() if isinstance(x.access, Kill)}
-
+        reaches, later = self._now_and_later(body)
+        delayed: list[Slab] = []
         seeds, slabs, done = dict(self._shadows), list[Slab](), set[int]()
         whole = overwritten(draft.nest, self._workspace.program)
         seeded = {self._root(x) for x in ir.walk(body) if isinstance(x, Seed | Kill)}
@@ -92,21 +96,25 @@ class _Launches:
                 done.update(map(id, changes))
                 continue
             found = self._slabs(reaches[id(x)] for x in changes if id(x) in reaches)
-            if self._is_renewable(root, changes, reaches):
+            waiting = self._slabs(later[id(x)] for x in changes if id(x) in later)
+            is_delayed = root not in seeded and all(id(x) in later for x in changes)
+            if self._is_renewable(root, changes, later if is_delayed else reaches):
                 draft.made.append(self._shadows.renew(root))
-                found = [replace(x, is_new=True, old=seeds.get(root)) for x in found]
+                for slab in waiting if is_delayed else found:
+                    slab.is_new, slab.old = True, seeds.get(root)
             else:
                 draft.made += self._shadows.own([root])
                 seeds[root] = self._shadows[root]
                 found = [x for x in found if root not in seeded and x.is_worth_gathering]
-                later = [x for x in later if root not in seeded or self._root(x.access) != root]
+                waiting = [] if root in seeded else waiting
+            delayed += (x for x in waiting if x.is_new or x.is_worth_gathering)
             slabs += (replace(x, shadow=self._shadows.at(x.shadow)) for x in found)
             done.update(id(x.access) for slab in found for x in (*slab.shares, *slab.kills))
 
         body = self._seeded(body, seeds)
         draft.made += gathers(draft.with_body(body), slabs, self._workspace)
         self._at_each_point(
-            ir.rewrite(body, Kill | Share, lambda x: () if id(x) in done else x), later
+            ir.rewrite(body, Kill | Share, lambda x: () if id(x) in done else x), delayed
         )
 
     def _changes(self, body: ir.Body) -> dict[ir.Array, list[Kill | Share]]:
@@ -146,6 +154,19 @@ class _Launches:
             slab = slabs.setdefault(key, new)
             (slab.kills if isinstance(reach.access, Kill) else slab.shares).append(reach)
         return list(slabs.values())
+
+    def _now_and_later(self, body: ir.Body) -> tuple[Reaches, Reaches]:
+        """Shares that take too long to compute for each element are gathered later, from memory."""
+        now, later = self._reaches(body), Reaches()
+        can_repeat = self._can_repeat(body, now)
+        for slab in self._slabs([x for x in now.values() if isinstance(x.access, Share)]):
+            count = len(slab.shares)
+            loads = sum(len(ir.find(each, ir.Load)) for each in instances(body, slab.shares))
+            is_crowded = count >= _MANY_SHARES and loads > _MOST_LOADS_EACH * count
+            if is_crowded or not can_repeat:
+                taken = {id(x.access): now.pop(id(x.access)) for x in slab.shares}
+                later |= taken if count > 1 else {}
+        return now, later
 
     def _can_repeat(self, body: ir.Body, reaches: Reaches) -> bool:
         """Whether a gather may compute each share by itself."""
@@ -189,27 +210,36 @@ class _Launches:
         body = ir.rewrite(body, Seed, lambda x: ir.Load(x.var, kept[id(x)]))
         return sliced(body, lambda x: isinstance(x, Share))
 
-    def _at_each_point(self, body: ir.Body, later: Sequence[Reach]) -> None:
-        """The shares that are for `later` go to memory, and are gathered from there."""
+    def _at_each_point(self, body: ir.Body, slabs: Sequence[Slab]) -> None:
+        """The slabs' shares go to memory, and are gathered from there. Those that are multiples of
+        one value, as a stencil's are, need only that."""
         draft, new_var = self._draft, self._workspace.var
-        slabs = [each for each in self._slabs(later) if each.is_worth_gathering]
-        held: dict[int, ir.Var] = {}
-        storing, loading = list[ir.Statement](), list[ir.Statement]()
+        certain, definitions = (
+            {*map(id, body)},
+            {x.var: x.value for x in body if isinstance(x, Partial)},
+        )
+        replaced: dict[int, ir.Body] = {}
+        first, storing, loading = (list[ir.Statement]() for _ in range(3))
+        kept: dict[ir.Var, ir.Element] = {}
         for slab in slabs:
             slab.shadow = self._shadows.at(slab.shadow)
             for place, reach in enumerate(slab.shares):
-                var, value = (new_var("share", slab.shadow.type) for _ in range(2))
-                held[id(reach.access)], element = var, draft.scratch("share", var.type)
-                share = Share("add", reach.access.element, value)
-                storing += ir.Let(value, var), ir.Store(element, value)
-                loading += ir.Load(value, element), share
+                old = reach.access
+                assert isinstance(old, Share)
+                value, replaced[id(old)] = _of_one_variable(old.value, definitions), ()
+                if id(old) not in certain or value is None:
+                    held, value = (new_var("share", slab.shadow.type) for _ in range(2))
+                    replaced[id(old)] = (ir.Assign(held, cast(old.value, held.type)),)
+                    first.append(ir.Declare(held))
+                    storing.append(ir.Let(value, held))
+                (var,) = _variables(value)
+                if var not in kept:
+                    kept[var] = draft.scratch("share", var.type)
+                    storing.append(ir.Store(kept[var], var))
+                    loading.append(ir.Load(var, kept[var]))
+                loading.append(share := Share("add", old.element, value))
                 slab.shares[place] = reach._replace(access=share)
-
-        def holding(share: Share) -> ir.Statement:
-            var = held.get(id(share))
-            return ir.Assign(var, cast(share.value, var.type)) if var else share
-
-        self._launch((*map(ir.Declare, held.values()), *ir.rewrite(body, Share, holding), *storing))
+        self._launch((*first, *ir.rewrite(body, Share, lambda x: replaced.get(id(x), x)), *storing))
         draft.made += gathers(draft.with_body(tuple(loading)), slabs, self._workspace)
 
     def _seeded(self, body: ir.Body, shadows: dict[ir.Array, ir.Array]) -> ir.Body:
@@ -238,3 +268,15 @@ class _Launches:
 
         if body := sliced(ir.rewrite(body, Kill | Share, plain), is_array_write):
             self._draft.made.append(self._draft.run(body))
+
+
+def _variables(x: ir.Expr) -> list[ir.Var]:
+    return [leaf for leaf in x.leaves if isinstance(leaf, ir.Var)]
+
+
+def _of_one_variable(x: ir.Expr, definitions: dict[ir.Var, ir.Expr]) -> ir.Expr | None:
+    """The same value, from the earliest variable that it alone follows from."""
+    if len(found := _variables(x)) != 1:
+        return None
+    earlier = found[0] in definitions and _of_one_variable(definitions[found[0]], definitions)
+    return with_value(x, found[0], earlier) if earlier else x
