@@ -60,6 +60,7 @@ VALUES = {
     "type[BaseException]": [ValueError, IndexError],
     "tuple[str | tuple[Expr, str], ...]": [(), ("a",), ((A, ""),), ((A, ".2f"),), ((B, ""),)],
     "Location": [HERE],
+    "Any": [HERE],
     "Local": [LOCAL, replace(LOCAL, size=SIZE), replace(LOCAL, type=ir.INT32)],
     "Element": [ELEMENT, replace(ELEMENT, subscripts=(A,)), replace(ELEMENT, memory=TABLE)],
     "Space": list(ir.Space),
@@ -122,7 +123,7 @@ def test_every_field_shows(kind):
 
 
 def test_each_kind_of_statement_has_its_own_text():
-    statements = [kind(*(VALUES[each.type][0] for each in fields(kind))) for kind in STATEMENTS]
+    statements = [kind(**{x.name: VALUES[x.type][0] for x in fields(kind)}) for kind in STATEMENTS]
     assert len({text(level_with(each)) for each in statements}) == len(statements)
 
 

@@ -158,7 +158,7 @@ def test_a_new_scalar_or_size_compiles_nothing(device, spent):
         ({"x": np.ones(4)}, (TypeError, ValueError), "'x'"),
         ({"x": np.ones((4, 4), "U1")}, TypeError, "'x': expected one of the dtypes"),
         ({"x": np.ones((4, 4), ">f8")}, ValueError, "'x': expected native byte order"),
-        ({"x": np.ones(129, "uint8")[1:].view(float).reshape(4, 4)}, ValueError, "'x'.*align"),
+        ({"y": np.ones(129, "uint8")[1:].view(float).reshape(4, 4)}, ValueError, "(?s)'y'.*align"),
         ({"x": np.ones((4, 3))}, IndexError, "'x'"),
         ({"x": [[1.0]]}, TypeError, "'x': expected an array or a number, got list"),
         ({"x": 1.0}, TypeError, "'x'"),
