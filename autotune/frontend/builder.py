@@ -58,7 +58,7 @@ class Builder:
     def let(self, value: ir.Expr, text: str, location: ir.Location | None = None) -> ir.Var:
         var = ir.Var(self.name(text), value.type)
         self.definitions[var.name] = value
-        self.emit(ir.Let(var, value, location=location))
+        self.emit(ir.Let(var, value, written_at=location))
         return var
 
     def declare(self, of: ir.Type, text: str) -> ir.Var:

@@ -50,8 +50,8 @@ Body = tuple[Statement, ...]
 class Let(Statement):
     var: Var
     value: Expr
-    location: Any = field(default=None, compare=False, repr=False, kw_only=True)
-    """Of the user's expression, if it is one of a grid loop's."""
+    written_at: Any = field(default=None, compare=False, repr=False, kw_only=True)
+    """The `Location` of an expression in a grid loop, for the message if it has no derivative."""
 
     operands = property(lambda self: (self.value,))
     results = property(lambda self: (self.var,))

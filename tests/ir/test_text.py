@@ -122,7 +122,10 @@ def test_every_field_shows(kind):
 
 
 def test_each_kind_of_statement_has_its_own_text():
-    statements = [kind(*(VALUES[each.type][0] for each in fields(kind))) for kind in STATEMENTS]
+    statements = [
+        kind(*(VALUES[each.type][0] for each in fields(kind) if not each.kw_only))
+        for kind in STATEMENTS
+    ]
     assert len({text(level_with(each)) for each in statements}) == len(statements)
 
 

@@ -111,8 +111,10 @@ class Reverser:
         outer, self._scope = self._scope, _Scope(set(defined) - self._declared)
         again = [new for each in body for new in self._again(each)]
         for statement in body[::-1]:
-            owner = statement.element if isinstance(statement, ir.Access) else statement
-            self._location = getattr(owner, "location", None) or self._location
+            if isinstance(statement, ir.Access):
+                self._location = statement.element.location
+            elif isinstance(statement, ir.Let):
+                self._location = statement.written_at or self._location
             self._reverse(statement)
         sums = (ir.Declare(self._sums[var]) for var in defined if var in self._sums)
         scope, self._scope = self._scope, outer
