@@ -105,7 +105,7 @@ def test_on_each_back_end(device, name):
 
 
 def test_random_kernels_on_each_back_end(device, tmp_path):
-    for seed in (0, 12):
+    for seed in (0, 3):
         (found := GradientCheck(seed)).run(device, tmp_path)
         assert found.cases
 
