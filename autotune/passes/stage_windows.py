@@ -144,8 +144,6 @@ class _Window:
         self._span, self._pitch = Span(stream.buffer, kernel.index_type), pitch
         self._origin = ir.Var(f"window{number}", self._span.type)
         self._column_start = ir.Var("columnstart", self._span.type)
-        # The cache is then better spent on the local arrays, which are read again.
-        self._is_streaming = bool(ir.find(kernel.body, ir.Clear))
         threads = kernel.bounds[0]
         self._stage = stages.buffer("stage", room, threads * pitch)
         self._origins = stages.buffer("origins", Room(self._span.type, number), threads)
@@ -186,7 +184,7 @@ class _Window:
         moved = _SKIP * stream.direction if stream.is_overwritten else _ZERO
         for slot in (*range(-below, 0), *range(self._length, self._length + above)):
             place = self._origin + cast((moved + slot) * stream.stride, span.type)
-            loads += (self._start_copy(self._slot(ir.THREAD, moved + slot), span.nearest(place)),)
+            loads += (_start_copy(self._slot(ir.THREAD, moved + slot), span.nearest(place)),)
         return (ir.If(span.size > 0, loads),) * bool(loads)
 
     def _load(self) -> ir.Body:
@@ -200,7 +198,7 @@ class _Window:
             ir.Clear(held, is_undefined=True),
             self._each_turn(self._read_start(), ir.Write((start,), at)),
             self._each_turn(
-                ir.Read((start,), at), self._start_copy(slot, self._span.nearest(place))
+                ir.Read((start,), at), _start_copy(slot, self._span.nearest(place))
             ),
         )
 
@@ -210,7 +208,7 @@ class _Window:
         return self._each_turn(
             self._read_start(),
             ir.Read((mask,), ir.Address(self._masks, index=_COLUMN)),
-            ir.If(bit > 0, (ir.Copy(self._span.address(place), slot, _ONE, self._is_streaming),)),
+            ir.If(bit > 0, (ir.Copy(self._span.address(place), slot, _ONE),)),
         )
 
     def _each_turn(self, *body: ir.Statement) -> ir.Loop:
@@ -222,9 +220,6 @@ class _Window:
         places = ir.Let(_COLUMN, column), ir.Let(_SLOT, own % length + turns % length)
         return ir.count(_TURN, length, (*places, *body), "unrolled")
 
-    def _start_copy(self, to: ir.Address, source: ir.Address) -> ir.Copy:
-        return ir.Copy(to, source, _ONE, self._is_streaming, is_async=True)
-
     def _read_start(self) -> ir.Read:
         return ir.Read((self._column_start,), ir.Address(self._origins, index=_COLUMN))
 
@@ -233,6 +228,10 @@ class _Window:
         """The slot that a lane moves in a turn, and its place in memory."""
         along = cast(_SLOT * self.stream.stride, self._span.type)
         return self._slot(_COLUMN, _SLOT), self._column_start + along
+
+
+def _start_copy(to: ir.Address, source: ir.Address) -> ir.Copy:
+    return ir.Copy(to, source, _ONE, is_async=True)
 
 
 def _as_masks(*values: ir.Expr) -> Iterator[ir.Expr]:

@@ -31,15 +31,6 @@ _COPY_ASYNC = """
     #else
     *a = *b;
     #endif"""
-_STREAM_ASYNC = """
-    #if __CUDA_ARCH__ >= 800
-    u64 policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], $BYTES, %2;"
-        :: "r"((u32)__cvta_generic_to_shared(a)), "l"(b), "l"(policy));
-    #else
-    *a = *b;
-    #endif"""
 _AWAIT_COPIES = """
     #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");
@@ -102,8 +93,8 @@ class CudaPrinter(Printer):
         elif isinstance(statement, ir.Prefetch):
             self.define("at_prefetch", "void at_prefetch(void *a)", _PREFETCH)
             self.line(f"at_prefetch(&{self.lvalue(statement.address)});")
-        elif isinstance(statement, ir.Copy) and (statement.is_async or statement.is_streaming):
-            self._copy(statement)
+        elif isinstance(statement, ir.Copy) and statement.is_async:
+            self._start_copy(statement)
         elif isinstance(statement, ir.Shuffle):
             lanes, lane = f"0xffffffffu >> (32 - {self.expr(statement.width)})", statement.lane
             for var, value in zip(statement.vars, statement.values, strict=True):
@@ -111,17 +102,13 @@ class CudaPrinter(Printer):
         else:
             super().statement(statement)
 
-    def _copy(self, copy: ir.Copy) -> None:
-        """An asynchronous one takes no register, so any number can be under way. They need whole,
-        aligned words."""
+    def _start_copy(self, copy: ir.Copy) -> None:
+        """It takes no register, so any number can be under way. It needs whole, aligned words."""
         type = copy.to.buffer.type
         if type.size < 4 or type.kind == "c":
             return super().statement(copy)
         spelt, to, source = self.stored(type), self.lvalue(copy.to), self.lvalue(copy.source)
-        if not copy.is_async:
-            return self.line(f"__stcs(&{to}, {source});")
-        kind, body = ("stream", _STREAM_ASYNC) if copy.is_streaming else ("copy", _COPY_ASYNC)
-        name, body = f"at_{kind}_{spelt}", self.fill(body, type, {"BYTES": str(type.size)})
+        name, body = f"at_copy_{spelt}", self.fill(_COPY_ASYNC, type, {"BYTES": str(type.size)})
         self.define(name, f"void {name}({spelt} *a, const {spelt} *b)", body)
         return self.line(f"{name}(&{to}, &{source});")
 

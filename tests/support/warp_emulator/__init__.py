@@ -96,8 +96,6 @@ class _Printer(CpuPrinter):
             case ir.Copy(to, source, is_async=True):
                 size = to.buffer.type.size
                 self.line(f"start_copy(&{self.lvalue(to)}, &{self.lvalue(source)}, {size});")
-            case ir.Copy():
-                Printer.statement(self, statement)
             case ir.Prefetch(address):
                 self.line(f"(void)&{self.lvalue(address)};")
             case _:
