@@ -147,7 +147,7 @@ class Program:
     local_bytes: int
     max_threads: int
     required_block: _Triple | None
-    def __new__(cls, device: Device, code: bytes, entry: str) -> Program: ...
+    def __new__(cls, device: Device, code: bytes, entry: str, carveout: int) -> Program: ...
 
 # Launching and timing.
 

@@ -175,7 +175,7 @@ class Copy(Statement):
     source: Address
     count: Expr
     is_streaming: bool = False
-    """Whether the caches need not keep them."""
+    """Whether a CPU stores them past its caches."""
     is_async: bool = False
     """Whether it may land in its shared buffer as late as the next barrier that `awaits_copies`."""
 

@@ -22,6 +22,8 @@ class Target(NamedTuple):
     """The threads of a warp, among which a shuffle moves values."""
     has_shuffles: bool = False
     has_prefetch: bool = False
+    has_carveout: bool = False
+    """Whether shared memory is cut out of the first cache, in a share that a kernel may choose."""
     has_float64: bool = True
     has_atomics64: bool = True
     has_exact_divide: bool = True

@@ -16,7 +16,7 @@ from autotune.passes.crews import Warp
 from autotune.passes.lockstep import IS_RUNNING, SKIPPING, Lockstep
 from autotune.passes.warps import LANE, other
 
-_MOST_UNROLLED, _BATCH = 32, 4  # passes of a thread
+_MOST_UNROLLED, _BATCH, _BLOCK_BATCH = 32, 4, 8  # passes of a thread
 _HARMLESS = ir.Let | ir.Declare | ir.Assign | ir.Read  # to make twice
 _LONG_FOR_WARP = 1024  # passes
 
@@ -96,24 +96,32 @@ class SharedLoop:
         turns = (count >> shift) + cast(member < (count & lanes - 1), count.type)
         if not all(isinstance(each, _HARMLESS) for each in body):
             return (ir.count(turn, turns, (numbered, *body)),)
-        return (self._in_batches(turn, turns, (numbered, *body)),)
+        is_block = lanes > self._kernel.target.lanes
+        return self._in_batches(turn, turns, (numbered, *body), _BLOCK_BATCH * is_block)
 
-    def _in_batches(self, turn: ir.Var, turns: ir.Expr, body: ir.Body) -> ir.Loop:
+    def _in_batches(self, turn: ir.Var, turns: ir.Expr, body: ir.Body, large: int) -> ir.Body:
         """So that the loads of several passes overlap, however few are left. The last batch is
-        filled up by making a pass again, and dropping what that adds."""
+        filled up by making a pass again, and dropping what that adds. Whole batches of `large`
+        passes go first, if that is not 0: a launch may end up waiting for its longest row."""
         first, step = ir.Var("batch", turn.type), ir.Var("step", turn.type)
+
+        def batches(start: ir.Expr, stop: ir.Expr, size: int, one: ir.Body) -> ir.Loop:
+            batch = ir.count(step, size, one, "unrolled")
+            return ir.Loop(first, start, first < stop, first + size, (batch,), "rolled")
+
         before = {var: ir.Var(f"before{var.name}", var.type) for var in self.sums}
-        exists = step < turns - first
-        one = (
+        exists, zero = step < turns - first, ir.Const(0, turn.type)
+        filled = (
             ir.Let(turn, apply("select", exists, first + step, first)),
             *(ir.Let(old, var) for var, old in before.items()),
             ir.Block("", body),
             *(ir.Assign(var, apply("select", exists, var, old)) for var, old in before.items()),
         )
-        batch = ir.count(step, _BATCH, one, "unrolled")
-        return ir.Loop(
-            first, ir.Const(0, turn.type), first < turns, first + _BATCH, (batch,), "rolled"
-        )
+        if not large:
+            return (batches(zero, turns, _BATCH, filled),)
+        made = turns - (turns & large - 1)
+        whole = batches(zero, made, large, (ir.Let(turn, first + step), *body))
+        return whole, batches(made, turns, _BATCH, filled)
 
     def _variables(self, number: ir.Expr) -> Iterator[ir.Let]:
         """Of the loops, in the pass of this number."""

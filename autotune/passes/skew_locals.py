@@ -18,6 +18,7 @@ from autotune.ir.build import cast
 from autotune.passes.staging import aligned_slot, staged_accesses
 
 SKEW = "skew"
+_MOST_ADDED = 1 / 4  # of the passes; aligning costs one more window, which must be short to pay
 
 
 def skew_locals(kernel: ir.TiledKernel) -> ir.TiledKernel:
@@ -25,6 +26,8 @@ def skew_locals(kernel: ir.TiledKernel) -> ir.TiledKernel:
     if not (window and (found := _to_skew(kernel))):
         return kernel
     anchor, arrays = found
+    if window > _MOST_ADDED * min(map(length, arrays)):
+        return kernel
     longer = {x: replace(x, size=ir.Const(length(x) + window - 1, ir.INT)) for x in arrays}
     skew, slot = ir.Var(SKEW, index), aligned_slot(anchor, anchor.pointer.index, kernel)
 

@@ -197,9 +197,7 @@ class _Window:
         return (
             ir.Clear(held, is_undefined=True),
             self._each_turn(self._read_start(), ir.Write((start,), at)),
-            self._each_turn(
-                ir.Read((start,), at), _start_copy(slot, self._span.nearest(place))
-            ),
+            self._each_turn(ir.Read((start,), at), _start_copy(slot, self._span.nearest(place))),
         )
 
     def flush(self) -> ir.Loop:

@@ -13,11 +13,14 @@ from autotune.runtime.steps import Binary, Candidate
 _resident: dict[tuple[_core.Device, Binary], _core.Program] = {}
 
 
+def load_program(device: _core.Device, binary: Binary) -> _core.Program:
+    return _core.Program(device, binary.code, binary.entry, binary.carveout)
+
+
 def resident_program(device: _core.Device, binary: Binary) -> _core.Program:
     if program := _resident.get((device, binary)):
         return program
-    program = _core.Program(device, binary.code, binary.entry)
-    return _resident.setdefault((device, binary), program)
+    return _resident.setdefault((device, binary), load_program(device, binary))
 
 
 def make_recipe(

@@ -62,6 +62,8 @@ class Binary(NamedTuple):
     facts: tuple[str, ...] = ()
     """NVRTC: an answer to each question. OpenCL: a line for each parameter."""
     assembly: str = ""
+    carveout: int = 0
+    """The percent of a core's cache to use as shared memory. With 0 the driver chooses."""
 
 
 class Slot(NamedTuple):

@@ -9,7 +9,7 @@ from autotune import ir
 from autotune.runtime.steps import BLOCK_KEYS, Triple, triple
 
 _TILE_KEYS = ("tile_x", "tile_y", "tile_z", "repeat")
-_OPTIONAL_KEYS = ("waves", *ir.Serial._fields)  # left out where they are zero
+_OPTIONAL_KEYS = ("waves", "carveout", *ir.Serial._fields)  # left out where they are zero
 _KEYS = (*_TILE_KEYS, *BLOCK_KEYS, *_OPTIONAL_KEYS)
 _SERIAL_VALUES = {
     "window": (2, 4, 8, 16, 32),
@@ -33,13 +33,15 @@ class Choices(NamedTuple):
     block: Triple
     waves: int = 0
     serial: ir.Serial = ir.Serial()
+    carveout: int = 0
+    """See `Binary`."""
 
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> Choices:
         tile = ir.Tile(*(config.get(name, 1) for name in _TILE_KEYS))
         block = triple(config.get(name, 1) for name in BLOCK_KEYS)
-        waves, *serial = (config.get(name, 0) for name in _OPTIONAL_KEYS)
-        return cls(tile, block, waves, ir.Serial(*serial))
+        waves, carveout, *serial = (config.get(name, 0) for name in _OPTIONAL_KEYS)
+        return cls(tile, block, waves, ir.Serial(*serial), carveout)
 
     @classmethod
     def checked(cls, config: Mapping[str, Any]) -> Choices:
@@ -55,6 +57,8 @@ class Choices(NamedTuple):
                 f"config: expected a tile of 1 to {_MOST_POINTS} points whose tile_x is a power "
                 f"of two, got {config}"
             )
+        if choices.carveout > 100:
+            raise ValueError(f"config: carveout is a percentage, got {choices.carveout}")
         for name, value in (serial := choices.serial)._asdict().items():
             if value and value not in _SERIAL_VALUES[name]:
                 raise ValueError(f"config: {name} is one of {_SERIAL_VALUES[name]}, got {value}")
@@ -66,5 +70,6 @@ class Choices(NamedTuple):
 
     @property
     def config(self) -> dict[str, Any]:
-        named = zip(_KEYS, (*self.tile, *self.block, self.waves, *self.serial), strict=True)
+        values = *self.tile, *self.block, self.waves, self.carveout, *self.serial
+        named = zip(_KEYS, values, strict=True)
         return {name: value for name, value in named if value or name not in _OPTIONAL_KEYS}

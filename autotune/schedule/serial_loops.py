@@ -21,6 +21,7 @@ _SPARE_REGISTERS = 48  # beside those that hold local arrays
 _AMPLE_BYTES = 448  # of shared memory for each thread, with which enough warps fit on a core
 _MOST_UNROLLED_WORDS, _MOST_UNROLLED_STATEMENTS = 160, 4000
 _SEGMENTS = 256, 128, 512
+_CARVEOUTS = 0, 70, 55, 85, 40
 _MOST_VARIANTS = 11
 
 
@@ -217,6 +218,12 @@ class SerialLoops:
         wishes[4:4] = base._replace(shared_locals=1), ir.Serial(unroll=int(not staged))
         found = dict.fromkeys(map(self.applicable, wishes))
         return [each for each in found if any(each)][:_MOST_VARIANTS]
+
+    def carveouts(self, serial: ir.Serial) -> Sequence[int]:
+        """The driver fits in all the warps that it can, which leaves little cache for the loads
+        under way and for local arrays."""
+        is_staged = serial.window or serial.segment
+        return _CARVEOUTS if is_staged and self._target.has_carveout else (0,)
 
     def _lane_counts(self) -> Sequence[int]:
         loops = ir.find(tuple(self._shareable), ir.For)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
@@ -66,11 +67,14 @@ class ScheduleSpace:
     def promising(self) -> Iterator[Choices]:
         """The best guess for each kernel."""
         yield from (next(self.with_tile(tile)) for tile in self._wishes if self._fits(tile))
-        yield from (each for wish in self._serial_wishes for each in self._with_serial(wish))
+        for choices in (each for wish in self._serial_wishes for each in self._with_serial(wish)):
+            yield from itertools.islice(self.alike(choices), 2)  # neither carveout is the likelier
 
     def alike(self, choices: Choices) -> Iterator[Choices]:
         """The candidates that share its kernel."""
-        return iter([choices]) if any(choices.serial) else self.with_tile(choices.tile)
+        if not any(choices.serial):
+            return self.with_tile(choices.tile)
+        return (choices._replace(carveout=x) for x in self._serial.carveouts(choices.serial))
 
     def complete(self, config: Mapping[str, Any]) -> Choices:
         """One pinned configuration serves every loop of a kernel, whatever its axes."""
@@ -82,7 +86,7 @@ class ScheduleSpace:
                 choices = choices._replace(block=wish.block)
             self._check(ir.Tile(), choices.block)
             self._serial.check(serial, choices.block)
-            return choices
+            return choices._replace(carveout=wish.carveout * self._target.has_carveout)
         repeat = wish.tile.repeat if ndim and self._can_repeat(wish.tile) else 1
         tile = ir.Tile(*wish.tile[:ndim])._replace(repeat=repeat)
         choices = next(self.with_tile(tile))

@@ -13,7 +13,7 @@ from autotune import _core
 from autotune.errors import DeviceError
 from autotune.report.trial import Status
 from autotune.runtime import devices
-from autotune.runtime.recipes import make_recipe
+from autotune.runtime.recipes import load_program, make_recipe
 from autotune.runtime.steps import EVERY_ARGUMENT, Binary, Candidate
 from autotune.tuning.problem import Margin, Spans
 
@@ -82,7 +82,7 @@ class Bench:
         self._clock = _clocks.setdefault(
             (os.getpid(), device.platform, device.index), threading.Lock()
         )
-        self._program = functools.lru_cache(32)(functools.partial(_load, device))
+        self._program = functools.lru_cache(32)(functools.partial(load_program, device))
         self._prefix = make_recipe(device, scene.prefix) if scene.prefix else None
         # Arrays that stay as they are need no copy, if they are on the device already.
         self._staged = 0
@@ -295,7 +295,3 @@ def _check_host_room(scene: Scene, chosen: int) -> None:
         wanted += int(2 * scene.margin.share * wanted)
     if wanted > _HOST_SHARE * free:
         raise MemoryError(f"scratch copies take {wanted} bytes, and the host has {free} free")
-
-
-def _load(device: _core.Device, binary: Binary) -> _core.Program:
-    return _core.Program(device, binary.code, binary.entry)

@@ -137,6 +137,10 @@ class Problem(ABC):
         """Those of a time loop that one launch makes. A trial's time is that of one."""
         return 1
 
+    def as_loaded(self, config: Config, binary: Binary) -> Binary:
+        """With the settings that need no compiling."""
+        return binary
+
     def candidate(self, config: Config, binary: Binary) -> Candidate:
         """For trials."""
         return Candidate(binary, self.step(config, binary))

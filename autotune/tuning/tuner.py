@@ -82,7 +82,7 @@ class Tuner:
         for problem in dict.fromkeys(problems):
             config = self._choices[self._kind(problem)].config
             config = self._without_overrun(problem, config, may_run=True)
-            binary = self._binary(problem.source(config))
+            binary = problem.as_loaded(config, self._binary(problem.source(config)))
             made[problem] = Candidate(binary, problem.step(config, binary))
         if not self._cramped.isdisjoint(map(self._kind, made)):
             model = self._builder.machine.model

@@ -8,9 +8,11 @@ void at_device_set_uuid(at_device *device, const unsigned char bytes[AT_UUID_BYT
 }
 
 bool at_program_load(at_program *program, const at_device *device, const void *code, size_t size,
-                     const char *entry, at_error *error) {
-    *program = (at_program){
-        .device = device, .limits = device->limits, .mutex = PTHREAD_MUTEX_INITIALIZER};
+                     const char *entry, int carveout, at_error *error) {
+    *program = (at_program){.device = device,
+                            .limits = device->limits,
+                            .carveout = carveout,
+                            .mutex = PTHREAD_MUTEX_INITIALIZER};
     if (AT_ON_DEVICE(device, error, device->backend->load(program, code, size, entry, error)))
         return true;
     at_program_unload(program);

@@ -33,6 +33,8 @@ typedef struct {
     void *module, *function;
     at_limits limits;
     int registers, local_bytes;
+    int carveout; /* CUDA: the percent of a core's cache to use as shared memory; 0 leaves it open
+                   */
     int64_t required_block[3]; /* zeros if any will do */
     pthread_mutex_t mutex;     /* OpenCL keeps arguments in the kernel object */
 } at_program;
@@ -67,7 +69,8 @@ struct at_backend {
     bool (*copy)(void *stream, at_direction, at_pointer to, at_pointer from, int64_t size,
                  at_error *);
 
-    /* Fills in the program, whose device and limits are set. `unload` takes a half-made one. */
+    /* Fills in the program, whose device, limits and carveout are set. `unload` takes a
+     * half-made one. */
     bool (*load)(at_program *, const void *code, size_t size, const char *entry, at_error *);
     void (*unload)(at_program *);
     bool (*launch)(at_program *, void *stream, const at_launch *, at_error *);
@@ -111,7 +114,7 @@ struct at_backend {
 void at_device_set_uuid(at_device *, const unsigned char bytes[AT_UUID_BYTES]);
 
 bool at_program_load(at_program *, const at_device *, const void *code, size_t size,
-                     const char *entry, at_error *);
+                     const char *entry, int carveout, at_error *);
 void at_program_unload(at_program *);
 
 static inline bool at_work_reset(const at_work *work, void *stream, at_error *error) {

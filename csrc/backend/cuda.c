@@ -59,6 +59,10 @@ static bool inspect(at_program *program, at_error *error) {
         return false;
     program->limits.threads = threads;
     program->limits.shared -= shared;
+    if (program->carveout &&
+        !CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+            program->carveout))
+        return false;
     return CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
               (int)program->limits.shared);
 }

@@ -6,13 +6,14 @@
     ((device)->place.platform == AT_CPU ? (call) : AT_WITHOUT_GIL(call))
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"device", "code", "entry", NULL};
+    static char *names[] = {"device", "code", "entry", "carveout", NULL};
     at_device_object *device = NULL;
     const char *code = NULL;
     const char *entry = NULL;
     Py_ssize_t size = 0;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!y#s", names, &at_device_type, &device,
-                                     &code, &size, &entry))
+    int carveout = 0;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!y#si", names, &at_device_type, &device,
+                                     &code, &size, &entry, &carveout))
         return NULL;
     at_program_object *self = (at_program_object *)type->tp_alloc(type, 0);
     if (!self)
@@ -20,7 +21,7 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) 
     self->device = Py_NewRef(device);
     at_error error;
     if (WHILE_LINKING(&device->device, at_program_load(&self->program, &device->device, code,
-                                                       (size_t)size, entry, &error)))
+                                                       (size_t)size, entry, carveout, &error)))
         return (PyObject *)self;
     Py_DECREF(self);
     return at_raise(&error);

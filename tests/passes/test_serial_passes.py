@@ -195,6 +195,7 @@ def test_a_loop_is_unrolled_over_the_elements_of_its_local_array():
     "config, message",
     [
         ({"window": 3}, "window is one of"),
+        ({"window": 8, "carveout": 101}, "carveout is a percentage"),
         ({"window": 8, "lanes": 4}, "at most one of"),
         ({"window": 8, "block_x": 48}, "a multiple of 32 threads"),
         ({"window": 32, "block_x": 1024}, "bytes of shared memory"),

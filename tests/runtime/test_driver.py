@@ -46,6 +46,23 @@ def test_a_search_finds_the_fastest_block_and_launches_once_on_the_arguments(dri
 
 
 @with_fake_driver
+def test_a_carveout_reaches_the_driver_and_needs_no_compiling(driver):
+    @at.kernel
+    def totals(x, y):
+        for i in at.grid(y):
+            for k in range(x.shape[1]):
+                y[i] = y[i] / 2 + x[i, k]
+
+    x, y = driver.array(4096, 300), driver.array(4096)
+    for percent in (0, 40, 70):
+        totals.with_options(config={"window": 8, "carveout": percent})(x, y)
+        assert driver.get("carveout") == percent
+    assert at.stats().compiles == 1
+    report = totals.with_options(strategy="exhaustive").tune(x, y)
+    assert len({each.config.get("carveout") for each in report.trials}) > 2
+
+
+@with_fake_driver
 def test_short_launches_are_timed_in_a_graph(driver):
     report = scale.with_options(strategy="exhaustive").tune(driver.array(512), driver.array(512))
     threads = report.best.config["block_x"]

@@ -22,6 +22,7 @@ SCHEDULES = (
     *({"segment": each} for each in (32, 64, 256)),
     *({"lanes": each} for each in (2, 4, 8, 32)),
     *({"shared_locals": 1}, {"window": 4, "shared_locals": 1}, {"unroll": 1}),
+    {"window": 16, "carveout": 55},
 )
 
 

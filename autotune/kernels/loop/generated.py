@@ -149,8 +149,12 @@ class GeneratedProblem(Problem):
         launch.values[ir.PRINTS.name] = not is_trial
         return step_of(kernel, launch, backend, scalars, self.written, in_place=self._in_place)
 
+    def as_loaded(self, config: Config, binary: Binary) -> Binary:
+        return binary._replace(carveout=config.get("carveout", 0))
+
     def candidate(self, config: Config, binary: Binary) -> Candidate:
-        return Candidate(binary, self._memory.plain(self.step(config, binary, is_trial=True)))
+        step = self._memory.plain(self.step(config, binary, is_trial=True))
+        return Candidate(self.as_loaded(config, binary), step)
 
     def plan(self, config: Config) -> Plan:
         grid, block, _ = self._launch(config)

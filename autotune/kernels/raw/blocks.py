@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 
-from autotune._core import Program
 from autotune.errors import DeviceError
 from autotune.runtime.devices import Limits, Machine
-from autotune.runtime.recipes import resident_program
+from autotune.runtime.recipes import load_program, resident_program
 from autotune.runtime.steps import Binary, Triple
 
 
@@ -24,6 +23,6 @@ def limits_of(binary: Binary, machine: Machine) -> Limits:
 def required_block(binary: Binary, machine: Machine) -> Triple | None:
     """OpenCL's reqd_work_group_size."""
     try:
-        return Program(machine.device, binary.code, binary.entry).required_block
+        return load_program(machine.device, binary).required_block
     except (DeviceError, ValueError):
         return None  # its trial or its launch will say so

@@ -12,7 +12,7 @@ from contextlib import closing
 
 import numpy as np
 
-from autotune._core import Mirror, Program
+from autotune._core import Mirror
 from autotune.cache.keys import canonical, digest
 from autotune.errors import CompileError
 from autotune.kernels.raw.signature import (
@@ -25,7 +25,7 @@ from autotune.kernels.raw.signature import (
 )
 from autotune.runtime import counters
 from autotune.runtime.arrays import describe
-from autotune.runtime.recipes import make_recipe
+from autotune.runtime.recipes import load_program, make_recipe
 from autotune.runtime.steps import Binary, Candidate, Slot, Source, Step
 from autotune.targets.builder import Builder
 
@@ -113,7 +113,7 @@ def _ask(
         return {name: answer for each in alone for name, answer in each.items()}
     device, answers = builder.machine.device, np.zeros(len(names), _ANSWER)
     launch = Candidate(binary, Step((1, 1, 1), None, (Slot.pointer(0),), 1, in_place=False))
-    recipe = make_recipe(device, [launch], [Program(device, binary.code, binary.entry)])
+    recipe = make_recipe(device, [launch], [load_program(device, binary)])
     output = answers.view(np.uint8)
     with closing(Mirror(device, (describe(output, "types"),), 1)) as mirror:
         mirror.run(recipe, None, 0)

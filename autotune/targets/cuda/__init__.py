@@ -9,5 +9,6 @@ _CAPABILITIES = {
     "private_bytes": 512 << 10,
     "has_shuffles": True,
     "has_prefetch": True,
+    "has_carveout": True,
 }
 BACKEND = Backend(_CAPABILITIES, CudaPrinter, Nvrtc)

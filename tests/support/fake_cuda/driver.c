@@ -51,6 +51,7 @@ static _Thread_local int *stack[16], depth, capture_mode;
 int fake_version = 13000, fake_launch_sleep_us, fake_hidden_gpus, fake_is_stalled;
 int fake_logs_replays; /* then a graph's launches are logged when they run, not when captured */
 long fake_live[KINDS], fake_used[GPUS], fake_peak[GPUS], fake_capacity = 1L << 32;
+long fake_carveout;                            /* the last that was asked for */
 long fake_calls, fake_countdown, fake_failure; /* the call that counts down to zero fails */
 char fake_failing[64], fake_failed[64];        /* the function that counts, if not all do */
 char fake_log[1 << 20];
@@ -353,7 +354,8 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
     IN_CONTEXT;
-    (void)attribute;
+    if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
+        fake_carveout = value;
     return find(function, MODULE) && value <= 232448 ? 0 : BAD_VALUE;
 }
 
