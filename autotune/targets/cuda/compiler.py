@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from autotune import _core
 from autotune.cache import Cache
@@ -175,9 +176,15 @@ class Nvrtc:
 
 
 def _toolkit_folders() -> tuple[str, ...]:
+    """Those of NVRTC's own release go first. PyTorch may have loaded the NVRTC of CUDA 12's wheels,
+    which refuses the headers of a later CUDA."""
     from cuda import pathfinder
 
-    folders = map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl", "nvcc", "curand"))
+    wheel = Path(load_nvrtc()[1]).parent.parent
+    beside = ("cuda_runtime", "cuda_cccl", "cuda_nvcc") * (wheel.name == "cuda_nvrtc")
+    own = filter(Path.is_dir, (wheel.parent / name / "include" for name in beside))
+    found = map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl", "nvcc", "curand"))
+    folders = *map(str, own), *found
     return tuple(dict.fromkeys(filter(None, folders)))
 
 
