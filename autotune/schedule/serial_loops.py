@@ -21,7 +21,7 @@ _SPARE_REGISTERS = 48  # beside those that hold local arrays
 _AMPLE_BYTES = 448  # of shared memory for each thread, with which enough warps fit on a core
 _MOST_UNROLLED_WORDS, _MOST_UNROLLED_STATEMENTS = 160, 4000
 _SEGMENTS = 256, 128, 512
-_CARVEOUTS = 0, 70, 55, 85, 40
+_LIKELY_CARVEOUTS, _OTHER_CARVEOUTS = (0, 70), (55, 85, 40)
 _MOST_VARIANTS = 11
 
 
@@ -220,10 +220,12 @@ class SerialLoops:
         return [each for each in found if any(each)][:_MOST_VARIANTS]
 
     def carveouts(self, serial: ir.Serial) -> Sequence[int]:
-        """The driver fits in all the warps that it can, which leaves little cache for the loads
-        under way and for local arrays."""
-        is_staged = serial.window or serial.segment
-        return _CARVEOUTS if is_staged and self._target.has_carveout else (0,)
+        """The likeliest first. The driver fits in all the warps that it can, which leaves little
+        cache for local arrays."""
+        if not ((serial.window or serial.segment) and self._target.has_carveout):
+            return (0,)
+        needs_cache = bool(serial.window and self._locals)
+        return *sorted(_LIKELY_CARVEOUTS, reverse=needs_cache), *_OTHER_CARVEOUTS
 
     def _lane_counts(self) -> Sequence[int]:
         loops = ir.find(tuple(self._shareable), ir.For)

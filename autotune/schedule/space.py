@@ -59,16 +59,16 @@ class ScheduleSpace:
 
     def default(self) -> Choices:
         if self._serial_wishes and self._serial.is_sure_to_gain:
-            return self._with_serial(self._serial_wishes[0])[0]
+            return next(self.alike(self._with_serial(self._serial_wishes[0])[0]))
         wishes = filter(self._fits, self._wishes if self.is_worth_tuning else [ir.Tile()])
         safe = (t for t in wishes if t.points == 1 or self._variant(t).registers <= _SAFE_REGISTERS)
         return next(self.with_tile(next(safe)))
 
     def promising(self) -> Iterator[Choices]:
-        """The best guess for each kernel."""
+        """The best guess for each kernel, or two if it has carveouts."""
         yield from (next(self.with_tile(tile)) for tile in self._wishes if self._fits(tile))
         for choices in (each for wish in self._serial_wishes for each in self._with_serial(wish)):
-            yield from itertools.islice(self.alike(choices), 2)  # neither carveout is the likelier
+            yield from itertools.islice(self.alike(choices), 2)
 
     def alike(self, choices: Choices) -> Iterator[Choices]:
         """The candidates that share its kernel."""

@@ -69,7 +69,7 @@ def loops(n: int = 512) -> Iterator[Loop]:
     )
 
 
-def _measure(loop: Loop) -> dict[str, float]:
+def _measure(loop: Loop) -> dict[str, Any]:
     inputs = loop.inputs()
     expected = loop.in_pytorch(*inputs)
     arguments = (*inputs, torch.zeros_like(expected))
@@ -87,15 +87,17 @@ def _measure(loop: Loop) -> dict[str, float]:
     launches["eager PyTorch"] = functools.partial(loop.in_pytorch, *inputs)
     copies = timing.copies(at.benchmark(loop.kernel, *arguments).bytes)
     times = timing.side_by_side({"copy": copies} | {name: [f] for name, f in launches.items()})
-    return {name: times["copy"] / times[name] for name in launches}
+    shares = {name: times["copy"] / times[name] for name in launches}
+    return {"shares": shares, "config": loop.kernel.explain(*arguments)[0].config}
 
 
-def run(arguments: argparse.Namespace) -> dict[str, dict[str, float]]:
-    shares = {}
+def run(arguments: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    found = {}
     for number, loop in enumerate(loops()):
         with at.configure(cache_dir=arguments.scratch / f"loop{number}"):
-            shares[loop.name] = _measure(loop)
+            found[loop.name] = _measure(loop)
+    shares = {name: each["shares"] for name, each in found.items()}
     rows = [(name, *(f"{share:.1%}" for share in each.values())) for name, each in shares.items()]
     header = ("loop", *next(iter(shares.values())))
     print(Table(header, rows, "Edges and shared targets, as a share of a copy").text())
-    return shares
+    return found

@@ -364,6 +364,20 @@ def test_a_warm_execution_goes_on_while_another_thread_holds_the_gil(jax):
         worker.join()
 
 
+def test_numpys_arrays_are_constants_beside_arrays_on_a_gpu(xla, monkeypatch):
+    @at.kernel
+    def scaled(weights, x):
+        return weights * x
+
+    x = xla.numpy.arange(4.0)
+    if x.device.platform == "cpu":
+        monkeypatch.setattr("autotune.interop.jax._is_on_gpu", lambda leaf: leaf is x)
+    for run in (scaled, lambda weights, x: xla.jit(lambda x: scaled(weights, x))(x)):
+        result = run(np.full(4, 0.5), x)
+        assert isinstance(result, xla.Array) and result.dtype == "float32"
+        assert result.tolist() == [0, 0.5, 1, 1.5]
+
+
 def test_arrays_on_the_host_can_be_sent_to_a_device(jax, device):
     @at.kernel(tune=False)
     def shift(x, index):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import jax
+import numpy as np
 
 from autotune.interop.invocation import Invocation
 from autotune.interop.jax import gradients
@@ -15,14 +16,19 @@ _PLAIN = (float, int, jax.Array)
 
 
 def take(call: Invocation) -> Any:
-    """Declines a call that needs no tracing and has arrays of other libraries, or no result."""
+    """Declines a call that needs no tracing and has no result, or arrays of other libraries that a
+    plain launch can take."""
     is_traced = any(isinstance(each, jax.core.Tracer) for each in call.leaves)
-    if not is_traced and not all(map(_suits_xla, call.leaves)):
+    others = {place: x for place, x in enumerate(call.leaves) if not _suits_xla(x)}
+    are_on_host = all(isinstance(each, np.ndarray) for each in others.values())
+    if others and not is_traced and not (are_on_host and any(map(_is_on_gpu, call.leaves))):
         return NotImplemented
     call, is_pure = call.with_leaves(map(_for_xla, call.leaves)), is_pure_form(call.kernel)
     site = snapshot_of(call).site(call.leaves)
     writes = site.signature.writes
     if writes and not is_pure:
+        if not is_traced and others.keys() >= set(writes):
+            return NotImplemented
         name = call.kernel.__name__
         raise ValueError(
             f"argument '{call.paths[writes[0]]}' is read-only under JAX, but the kernel writes to "
@@ -40,6 +46,10 @@ def take(call: Invocation) -> Any:
 
 def _suits_xla(leaf: Any) -> bool:
     return isinstance(leaf, _PLAIN) or not is_array(leaf)
+
+
+def _is_on_gpu(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and any(each.platform != "cpu" for each in leaf.devices())
 
 
 def _for_xla(leaf: Any) -> Any:
