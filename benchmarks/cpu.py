@@ -23,6 +23,7 @@ import sympy as sp
 import autotune as at
 
 LBM = runpy.run_path(str(Path(__file__).parents[1] / "examples/lattice_boltzmann.py"))
+VELOCITIES, C, W = LBM["C"], np.float64(LBM["C"]), np.float64(LBM["W"])
 OMEGA, FORCE = 1.2, 1e-5
 CALLS_A_TURN = 5
 REST_S = 0.25  # every tool's idle threads spin for a while, and would slow the next one
@@ -41,6 +42,17 @@ def jacobi(src, dst):
             + src[i, j, k - 1]
             + src[i, j, k + 1]
         ) * (1 / 6)
+
+
+@at.kernel
+def d3q19_in_vectors(src, dst, omega, force):
+    for i, j, k in at.grid(dst.shape[:3], halo=1):
+        f = np.array([src[i - x, j - y, k - z, q] for q, (x, y, z) in enumerate(VELOCITIES)])
+        rho = f.sum()
+        u = f @ C * (1 / rho)
+        cu = C @ u
+        equilibrium = W * rho * (1 - 1.5 * (u @ u) + cu * (3 + 4.5 * cu))
+        dst[i, j, k] = f + omega * (equilibrium - f) + 3 * W * C[:, 0] * force
 
 
 # The peers share one description of each rule: pairs of a target and its value. `src` and `dst`
@@ -109,7 +121,13 @@ def with_autotune(rule, src, dst):
     return lambda: LBM["stream_and_collide"](src, dst, OMEGA, FORCE)
 
 
-TOOLS = {"autotune": with_autotune, "Numba": with_numba, "pystencils": with_pystencils}
+def in_vectors(rule, src, dst):
+    return (lambda: d3q19_in_vectors(src, dst, OMEGA, FORCE)) if rule is d3q19_rule else None
+
+
+OURS = {"autotune": with_autotune, "in vectors": in_vectors}
+PEERS = {"Numba": with_numba, "pystencils": with_pystencils}
+TOOLS = OURS | PEERS
 
 
 def race(rule, shape, slowest_first, rounds):
@@ -117,7 +135,7 @@ def race(rule, shape, slowest_first, rounds):
     stored = 0.05 + 0.01 * np.random.default_rng(0).random([shape[axis] for axis in slowest_first])
     src = stored.transpose(np.argsort(slowest_first))
     dst = np.zeros_like(src)
-    calls = {name: make(rule, src, dst) for name, make in TOOLS.items()}
+    calls = {name: call for name, make in TOOLS.items() if (call := make(rule, src, dst))}
     expected = None
     for name, call in calls.items():
         dst[...] = 0
@@ -130,7 +148,7 @@ def race(rule, shape, slowest_first, rounds):
         for name, call in calls.items():
             time.sleep(REST_S)
             turns[name].append(min(milliseconds(call) for _ in range(CALLS_A_TURN)))
-    return [median(times) for times in turns.values()]
+    return {name: median(times) for name, times in turns.items()}
 
 
 def milliseconds(call):
@@ -159,9 +177,11 @@ def main():
     print(f"{'':34}{''.join(f'{name:>12}' for name in TOOLS)}  ours / best peer")
     with tempfile.TemporaryDirectory() as cache, at.configure(cache_dir=cache):
         for name, case in cases.items():
-            ours, *peers = times = race(*case, arguments.rounds)
-            cells = "".join(f"{each:12.2f}" for each in times)
-            print(f"{name:34}{cells}{ours / min(peers):18.2f}", flush=True)
+            times = race(*case, arguments.rounds)
+            cells = "".join(f"{times[x]:12.2f}" if x in times else f"{'-':>12}" for x in TOOLS)
+            best = min(times[each] for each in PEERS)
+            ratios = ", ".join(f"{times[each] / best:.2f}" for each in OURS if each in times)
+            print(f"{name:34}{cells}  {ratios}", flush=True)
 
 
 if __name__ == "__main__":

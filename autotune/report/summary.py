@@ -85,7 +85,7 @@ def _heading(report: Report) -> list[str]:
     if report.peak_gbps:
         effort += f"; peak bandwidth {number(report.peak_gbps, 'GB/s')}"
     if report.fits_cache:
-        effort += "; the data fits in the L2 cache, so rates can pass the peak"
+        effort += "; the data fits in the cache, so rates can pass the peak"
     elif report.fits_cache is not None:
         effort += "; the data does not fit in the L2 cache"
     return [f"{report.kernel} on {report.device}", *report.arguments, effort]
