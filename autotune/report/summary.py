@@ -87,7 +87,7 @@ def _heading(report: Report) -> list[str]:
     if report.fits_cache:
         effort += "; the data fits in the cache, so rates can pass the peak"
     elif report.fits_cache is not None:
-        effort += "; the data does not fit in the L2 cache"
+        effort += "; the data does not fit in the cache"
     return [f"{report.kernel} on {report.device}", *report.arguments, effort]
 
 

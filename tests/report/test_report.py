@@ -51,7 +51,7 @@ def test_shows_winner_gain_share_and_failures(shown):
     assert "jacobi on Example GPU" in text
     assert "Winner: tile=4, block=128, mode=row" in text
     assert "250 us, 3,600 GB/s (75% of peak), 1,800 GFLOP/s, 2.00x as fast as the default" in text
-    assert "does not fit in the L2 cache" in text
+    assert "does not fit in the cache" in text
     assert "Failed: 5 of 9" in text
     for trial in TRIALS:
         if trial.reason:
