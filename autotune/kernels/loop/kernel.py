@@ -38,7 +38,7 @@ class _Methods(dict["LoopKernel", "LoopKernel"]):
 
 class LoopKernel(Kernel):
     _description: Definition
-    _unbound: MethodKernel | None = None
+    _unbound: Any = None  # a MethodKernel, which mypy would take for a descriptor here
 
     def __init__(self, name: str, definition: Definition, settings: Settings) -> None:
         super().__init__(name, definition, settings)
