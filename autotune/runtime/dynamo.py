@@ -94,7 +94,11 @@ def object_at(address: int) -> Any:
 @constant
 def _call_with(function: Callable[..., Any], ids: tuple[int, ...], keywords: dict[str, Any]) -> str:
     objects, effects = [*map(object_at, ids)], traced_graph().side_effects
-    new = sys.modules["torch._dynamo.variables.base"].AttributeMutationNew
-    if any(x in effects and isinstance(effects[x].mutation_type, new) for x in objects):
-        return ""  # a stand-in, which has none of its attributes
-    return keep(function(*objects, **keywords))
+    base = sys.modules["torch._dynamo.variables.base"]
+
+    def is_stand_in(x: object) -> bool:
+        """For what the traced code has made. By release, that is a blank or Dynamo's own record."""
+        is_blank = x in effects and isinstance(effects[x].mutation_type, base.AttributeMutationNew)
+        return is_blank or isinstance(x, base.VariableTracker)
+
+    return "" if any(map(is_stand_in, objects)) else keep(function(*objects, **keywords))

@@ -371,7 +371,7 @@ def test_numpys_arrays_are_constants_beside_arrays_on_a_gpu(xla, monkeypatch):
 
     x = xla.numpy.arange(4.0)
     if x.device.platform == "cpu":
-        monkeypatch.setattr("autotune.interop.jax._is_on_gpu", lambda leaf: leaf is x)
+        monkeypatch.setattr("autotune.interop.jax._is_on_gpu", lambda leaf, _: leaf is x)
     for run in (scaled, lambda weights, x: xla.jit(lambda x: scaled(weights, x))(x)):
         result = run(np.full(4, 0.5), x)
         assert isinstance(result, xla.Array) and result.dtype == "float32"

@@ -272,7 +272,24 @@ def test_what_the_compiled_function_stores_is_seen(pytorch):
         table[1] = 5
         return look_up(x)
 
-    for function in (attribute, instance, element):
+    @at.kernel
+    def apply(f, x):
+        return f(x)
+
+    def helper(x):
+        def times(x):
+            return 5 * x
+
+        return apply(times, x)
+
+    def kernel(x):
+        @at.kernel
+        def times(x):
+            return 5 * x
+
+        return times(x)
+
+    for function in (attribute, instance, element, helper, kernel):
         assert pytorch.compile(function, fullgraph=False)(x).tolist() == (5 * x).tolist()
 
 

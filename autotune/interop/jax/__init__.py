@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from autotune import _core
 from autotune.interop.invocation import Invocation
 from autotune.interop.jax import gradients
 from autotune.interop.jax.snapshots import is_pure_form, snapshot_of
@@ -21,7 +22,8 @@ def take(call: Invocation) -> Any:
     is_traced = any(isinstance(each, jax.core.Tracer) for each in call.leaves)
     others = {place: x for place, x in enumerate(call.leaves) if not _suits_xla(x)}
     are_on_host = all(isinstance(each, np.ndarray) for each in others.values())
-    if others and not is_traced and not (are_on_host and any(map(_is_on_gpu, call.leaves))):
+    on_gpu = map(_is_on_gpu, call.leaves, call.paths)
+    if others and not is_traced and not (are_on_host and any(on_gpu)):
         return NotImplemented
     call, is_pure = call.with_leaves(map(_for_xla, call.leaves)), is_pure_form(call.kernel)
     site = snapshot_of(call).site(call.leaves)
@@ -48,8 +50,9 @@ def _suits_xla(leaf: Any) -> bool:
     return isinstance(leaf, _PLAIN) or not is_array(leaf)
 
 
-def _is_on_gpu(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and any(each.platform != "cpu" for each in leaf.devices())
+def _is_on_gpu(leaf: Any, path: str) -> bool:
+    """Raises ValueError, as a plain launch would, for an array that no kernel can read."""
+    return isinstance(leaf, jax.Array) and _core.read(leaf, path).place[0] == "cuda"
 
 
 def _for_xla(leaf: Any) -> Any:

@@ -55,8 +55,8 @@ def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _core.Launcher.__call__(kernel, *args, **kwargs)
     name = _site(id(kernel), outline)
     result = _kernel(name, *leaves)
-    getattr(kept, name).watch.state + ""  # Dynamo guards a value only once it is used
-    if _reads_a_pending_store(name):
+    # Dynamo guards the state only once something is decided by it.
+    if getattr(kept, name).watch.state and _reads_a_pending_store(name):
         _end_graph("it captures a value that the compiled function has changed")
     return result
 

@@ -26,7 +26,7 @@ class Watch:
             self.guards += guards
 
     def __call__(self) -> str:
-        """A text, since Dynamo would make a symbol of a number that changes."""
+        """A text, never empty. Dynamo would make a symbol of a number that changes."""
         if not _core.guards_hold(self.guards):
             self._added, self.guards = {}, ()
             self._changes += 1
