@@ -133,8 +133,8 @@ class SerialLoops:
         generator = np.random.default_rng(rows + self.length)
         lengths = generator.integers(0, self.length + 1, rows) * (generator.random(rows) < 0.8)
         lengths[generator.integers(rows)] *= self.random.choice([1, 1, 9])
-        if self._is_plain and draw.random() < 0.5:  # rows that a whole block takes
-            lengths[generator.integers(rows, size=2)] = 1100
+        if self._is_plain and draw.random() < 0.5:  # a block takes these, the second in batches
+            lengths[generator.integers(rows, size=2)] = 1100, 4700
         start = np.cumsum([HALO, *lengths]).astype(self.random.choice(["int32", "int64"]))
         size, table = start[-1] + 1, noise(9, dtype, 5)
         index = generator.integers(0, len(table), size).astype("int32")
