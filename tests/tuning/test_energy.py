@@ -122,6 +122,7 @@ def test_the_fewest_joules_win(driver, runner):
     assert len(report.trials) == 4 and "energy (mJ)" in repr(report)
     assert driver.live["graph"] == driver.live["replay"] == 0
 
+    driver.log()  # metering may have filled it
     sys.modules["pynvml"] = None  # a stored winner needs no counter
     for each, threads in ((objective, 496), ("time", 512)):
         filler(objective=each, isolate=False)(x)
