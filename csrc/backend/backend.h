@@ -33,8 +33,7 @@ typedef struct {
     void *module, *function;
     at_limits limits;
     int registers, local_bytes;
-    int carveout; /* CUDA: the percent of a core's cache to use as shared memory; 0 leaves it open
-                   */
+    int carveout;              /* CUDA: shared memory's percent of the cache; 0 leaves it open */
     int64_t required_block[3]; /* zeros if any will do */
     pthread_mutex_t mutex;     /* OpenCL keeps arguments in the kernel object */
 } at_program;

@@ -66,10 +66,10 @@ def test_the_extras_bring_what_tensor_cores_need(nvrtc):
     assert "wmma.store" in clear.explain(np.zeros(256, "float32"))[0].ptx
 
 
-def test_the_headers_beside_an_nvrtc_of_cuda_12_go_before_later_ones(nvrtc, tmp_path, monkeypatch):
-    usual, own = compiler._toolkit_folders(), tmp_path / "cuda_runtime/include"
+def test_the_headers_beside_an_nvrtc_of_cuda_12_go_before_later_ones(nvrtc, tmp_path):
+    usual = compiler._toolkit_folders(compiler.load_nvrtc()[1])
+    own = tmp_path / "cuda_runtime/include"
     own.mkdir(parents=True)
     library = tmp_path / "cuda_nvrtc/lib/libnvrtc.so.12"
-    monkeypatch.setattr(compiler, "load_nvrtc", lambda: ((12, 8), str(library)))
-    first, *others = compiler._toolkit_folders()
+    first, *others = compiler._toolkit_folders(str(library))
     assert first == str(own) and others and set(others) <= set(usual)

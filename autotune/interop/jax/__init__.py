@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -21,9 +22,7 @@ def take(call: Invocation) -> Any:
     plain launch can take."""
     is_traced = any(isinstance(each, jax.core.Tracer) for each in call.leaves)
     others = {place: x for place, x in enumerate(call.leaves) if not _suits_xla(x)}
-    are_on_host = all(isinstance(each, np.ndarray) for each in others.values())
-    on_gpu = map(_is_on_gpu, call.leaves, call.paths)
-    if others and not is_traced and not (are_on_host and any(on_gpu)):
+    if others and not is_traced and not _are_constants(others.values(), call):
         return NotImplemented
     call, is_pure = call.with_leaves(map(_for_xla, call.leaves)), is_pure_form(call.kernel)
     site = snapshot_of(call).site(call.leaves)
@@ -48,6 +47,12 @@ def take(call: Invocation) -> Any:
 
 def _suits_xla(leaf: Any) -> bool:
     return isinstance(leaf, _PLAIN) or not is_array(leaf)
+
+
+def _are_constants(others: Iterable[Any], call: Invocation) -> bool:
+    """NumPy's arrays are, beside JAX's on a GPU, where a plain launch would refuse them."""
+    are_on_host = all(isinstance(each, np.ndarray) for each in others)
+    return are_on_host and any(map(_is_on_gpu, call.leaves, call.paths))
 
 
 def _is_on_gpu(leaf: Any, path: str) -> bool:

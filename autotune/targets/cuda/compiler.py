@@ -119,16 +119,17 @@ class Nvrtc:
             return self._with_nvrtc(source)
         from autotune.targets.cuda.whole.for_nvrtc import launches_kernels, without_host_code
 
+        _, library = load_nvrtc(self._machine.capability)
         try:
             if not ("<<<" in source.text and launches_kernels(source.text)):
-                toolkit = _toolkit_folders() if "include" in source.text else ()
+                toolkit = _toolkit_folders(library) if "include" in source.text else ()
                 site = source.site._replace(folders=(*source.site.folders, *toolkit))
                 return self._with_nvrtc(source._replace(site=site))
         except CompileError as error:
             if logs.is_final(str(error)):
                 raise
         try:
-            with without_host_code(source, _toolkit_folders()) as device_code:
+            with without_host_code(source, _toolkit_folders(library)) as device_code:
                 return self._with_nvrtc(device_code)
         except CompileError as error:
             if logs.is_final(log := str(error)):
@@ -175,12 +176,12 @@ class Nvrtc:
         return binary
 
 
-def _toolkit_folders() -> tuple[str, ...]:
-    """Those of NVRTC's own release go first. PyTorch may have loaded the NVRTC of CUDA 12's wheels,
-    which refuses the headers of a later CUDA."""
+def _toolkit_folders(library: str) -> tuple[str, ...]:
+    """For the NVRTC at this path, whose own release's go first. PyTorch may have loaded that of
+    CUDA 12's wheels, which refuses the headers of a later CUDA."""
     from cuda import pathfinder
 
-    wheel = Path(load_nvrtc()[1]).parent.parent
+    wheel = Path(library).parent.parent
     beside = ("cuda_runtime", "cuda_cccl", "cuda_nvcc") * (wheel.name == "cuda_nvrtc")
     own = filter(Path.is_dir, (wheel.parent / name / "include" for name in beside))
     found = map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl", "nvcc", "curand"))
