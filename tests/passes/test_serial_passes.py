@@ -205,3 +205,19 @@ def test_a_loop_is_unrolled_over_the_elements_of_its_local_array():
 def test_a_configuration_that_cannot_run_says_why(config, message):
     with pytest.raises(ValueError, match=message):
         Lowering(reversed_rows, *arrays(2, (90, 40)), config=config)
+
+
+@at.kernel
+def up_and_down(x):
+    for i in at.grid(len(x)):
+        row = at.local(x.shape[1], x.dtype)
+        for k in range(1, x.shape[1]):
+            row[k] = row[k - 1] / 2 + x[i, k]
+        for k in range(x.shape[1] - 2, -1, -1):
+            x[i, k] = x[i, k + 1] / 2 + row[k]
+
+
+@pytest.mark.parametrize("kernel, carveout", [(up_and_down, 70), (running_sums, 0)])
+def test_by_default_a_window_leaves_cache_only_to_local_arrays(nvrtc, kernel, carveout):
+    (plan,) = kernel.with_options(device="sm_90").explain(*arrays(1, (20_000, 300)))
+    assert plan.config["window"] and plan.config.get("carveout", 0) == carveout
