@@ -33,7 +33,7 @@ class Report:
     peak_gbps: float | None = None
     """The device's memory bandwidth."""
     fits_cache: bool | None = None
-    """Whether the data fitted in the L2 cache, which can beat the memory's bandwidth."""
+    """Whether the data fitted in the device's last cache, which can beat the memory's bandwidth."""
     seconds: float | None = None
     """How long the search took."""
     default_first: bool = True
