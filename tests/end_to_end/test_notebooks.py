@@ -22,16 +22,25 @@ def execute(notebook, folder):
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_shows_tables_and_one_plot(path, opencl, tmp_path):
-    done = execute(path, tmp_path)
-    assert done.returncode == 0, done.stderr
-    notebook = nbformat.read(tmp_path / "done" / path.name, as_version=4)
+def check_outputs(path):
+    notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     kinds = [kind for output in outputs for kind in output.get("data", {})]
     assert kinds.count("text/html") >= 3 and kinds.count("image/png") == 1
     assert [output for output in outputs if output.get("name") == "stderr"] == []
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_shows_tables_and_one_plot(path, opencl, tmp_path):
+    done = execute(path, tmp_path)
+    assert done.returncode == 0, done.stderr
+    check_outputs(tmp_path / "done" / path.name)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_is_saved_with_its_tables_and_plot(path):
+    check_outputs(path)
 
 
 def test_a_failing_cell_is_named_and_nothing_is_saved(tmp_path):
