@@ -21,6 +21,9 @@ from autotune.schedule.variants import Variant, variant
 from autotune.transform.flatten import Flattened
 
 _WAVES = (1, 4, 16)
+# Each block adds its bins to memory. With many blocks, the time of that depends on the array's
+# address, so a trial on a copy does not tell it.
+_WAVES_WITH_BINS = (1, 4)
 # Accesses in a launch below which it takes little longer than launching it does.
 _SHORT_ON_CPU, _SHORT_ON_GPU = 1 << 18, 1 << 20
 _USUAL_EXTENT = 256
@@ -170,8 +173,13 @@ class ScheduleSpace:
             counts = [max(2**n // size, 1) for n, size in zip(self.sizes, sizes, strict=False)]
             room = _core.cover(counts, (schedule.tile.repeat, 1, 1))[0]
             blocks = self._blocks(tile, room, tiles.transposed_width(self._nest) > 0)
-        waves = _WAVES if ir.Role.STRIDE in schedule.roles else (0,)
+        waves = self._waves if ir.Role.STRIDE in schedule.roles else (0,)
         return (Choices(tile, block, count) for count in waves for block in blocks)
+
+    @cached_property
+    def _waves(self) -> tuple[int, ...]:
+        has_bins = any(place is ir.Place.SHARED for _, place in places.update_places(self._nest))
+        return _WAVES_WITH_BINS if has_bins else _WAVES
 
     def _blocks(self, tile: ir.Tile, room: Triple, is_transposed: bool) -> list[Triple]:
         schedule, _, shared_bytes = self._variant(tile)

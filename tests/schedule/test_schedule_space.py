@@ -39,6 +39,19 @@ def test_an_update_decides_its_place_and_where_threads_stride(kernel, arguments,
     assert schedule.places[-1].name == place
 
 
+@pytest.mark.parametrize(
+    ("kernel", "arguments", "most"),
+    [
+        (row_sums, (np.zeros((8, 64)), np.zeros(8)), 16),
+        (histogram, (np.zeros(64, "uint8"), np.zeros(9)), 4),
+    ],
+)
+def test_blocks_with_bins_of_their_own_are_few_unless_pinned(kernel, arguments, most):
+    space = Lowering(kernel, *arguments).space
+    assert max(each.waves for each in space.alike(space.default())) == most
+    assert space.complete({"waves": 16}).waves == 16
+
+
 def test_a_configuration_loses_the_axes_that_a_loop_lacks():
     choices = Lowering(copy, *arrays(2, 64), config=tile(4, 2, 2, block=(8, 4, 2))).choices
     assert choices == Choices(ir.Tile(4), (64, 1, 1))
