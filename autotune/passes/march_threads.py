@@ -19,6 +19,7 @@ from autotune import ir
 from autotune.ir.build import all_of, apply
 from autotune.passes.divide_by_reciprocals import with_reciprocals
 from autotune.passes.marches import Marcher, covers, greatest, least
+from autotune.passes.row_branches import RowBranch, row_branch
 from autotune.schedule.pipelines import Pipeline, Result, Value
 from autotune.schedule.strips import rims_of
 from autotune.schedule.windows import Cell, Transfer, windows_of
@@ -83,10 +84,18 @@ class ThreadMarcher(Marcher):
         first, copy = ir.Var("first", self.index), ir.Var("copy", self.index)
         turn = (ir.Let(self._row, first + copy), *self._turn, *moves, *self._carries)
         turns = ir.count(copy, self._unrolled, turn + (ir.Barrier(),) * has_rims, "unrolled")
-        march = ir.Loop(
-            first, top - self._warm_up, first < end, first + self._unrolled, (turns,), "rolled"
-        )
-        return *self.prologue, *map(ir.Declare, carried.values()), march
+        start, filling = top - self._warm_up, ir.Body()
+        if self.chain.is_direct:
+            start, filling = top, self._filling(start, moves)
+        march = ir.Loop(first, start, first < end, first + self._unrolled, (turns,), "rolled")
+        return *self.prologue, *map(ir.Declare, carried.values()), *filling, march
+
+    def _filling(self, start: ir.Expr, moves: Sequence[ir.Statement]) -> ir.Body:
+        """The first turns, where windows hold only loads. Unrolled, they all wait at once."""
+        loads = (each for each in self._turn if isinstance(each, ir.Let | ir.Read | ir.Prefetch))
+        number = ir.Var("filled", self.index)
+        turn = (ir.Let(self._row, start + number), *loads, *moves, *self._carries)
+        return (ir.count(number, self._warm_up, turn, "unrolled"),)
 
     # Coordinates.
 
@@ -243,11 +252,21 @@ class ThreadMarcher(Marcher):
 
         results = {at: self.var("v", value.type) for at in self._windows.tile}
 
-        def tile(body: ir.Body) -> Iterator[ir.Statement]:
-            for (y, x), var in results.items():
+        def row(y: int, body: ir.Body) -> Iterator[ir.Statement]:
+            for x in range(self._windows.width):
                 point = [*map(self._coordinate, range(3), (x, y, value.lead))]
                 tests, at = self._tests(value, y, x), functools.partial(fetch, y, x)
-                yield self.sweep(value, point, tests, at, var, body)
+                yield self.sweep(value, point, tests, at, results[y, x], body)
+
+        def tile(body: ir.Body) -> Iterator[ir.Statement]:
+            may_be_guarded = value.sweep.is_thin or value.sweep.reads_memory
+            branch = None if may_be_guarded else row_branch(body, self.index)
+            for y in range(self._windows.height):
+                if branch:
+                    sides = [tuple(row(y, side)) for side in branch.sides]
+                    yield from self._branched(branch, y, value.lead, sides)
+                else:
+                    yield from row(y, body)
 
         exact = self.body_of(value.sweep)
         points: ir.Body = tuple(tile(exact))
@@ -260,6 +279,12 @@ class ThreadMarcher(Marcher):
             y = transfer.y % self._windows.height
             rim = tuple(self._cell(Cell(value, y, x), transfer.row + 1) for x in transfer.xs)
             self._turn.append(ir.Write(rim, self._rim(transfer, 0, 0)))
+
+    def _branched(self, branch: RowBranch, y: int, row: int, sides: Sequence[ir.Body]) -> ir.Body:
+        holds, at = self.var("holds", ir.BOOL), ((1, y), (2, row))
+        lets = (ir.Let(self.chain.coordinate(axis), self._coordinate(axis, n)) for axis, n in at)
+        test = ir.Block(holds.name, (*lets, *branch.lets, ir.Assign(holds, branch.test)))
+        return ir.Declare(holds), test, ir.If(holds, *sides)
 
     def _store(self, result: Result) -> Iterator[ir.Statement]:
         (field, value, is_dead), (top, end), windows = result, self.chunk(), self._windows

@@ -139,9 +139,10 @@ class MarchSpace:
             return itertools.product(tiles, [(lanes, 8), (lanes, 12), (lanes, 16)], (0, 1))
         if (pack := min(pack, *(each.pack for each in chain.fields))) > 1:
             is_wide = sum(len(each.taps) for each in chain.sweeps) > _MANY_TAPS
+            halves = [((pack // 2, 1), (lanes, 8), 0), ((pack // 2, 1), (lanes, 4), 1)]
             return [
                 ((pack, 1), (lanes, 4), 1),
-                *[((pack // 2, 1), (lanes, 8), 1)] * is_wide,
+                *halves * is_wide,
                 ((pack, 1), (lanes, 8), 0),
                 ((pack, 2), (lanes, 4), 0),
             ]

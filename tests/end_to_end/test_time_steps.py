@@ -7,6 +7,7 @@ from random_time_loops import TimeLoopCheck, assert_same_bits
 from time_loops import CASES, arguments_of, five_points, pressure, seven_points, wave
 
 import autotune as at
+from autotune.kernels.derived import derivative
 from autotune.kernels.loop import time_loops
 from autotune.runtime import devices
 from autotune.runtime.options import Options
@@ -101,6 +102,25 @@ def test_one_loop_marches_and_stores_only_its_own_points(device):
     (plan,) = kernel.with_options(config=config).explain(*arrays)
     assert (plan.config == config) == (device != "cpu")
     assert_same_bits(kernel.with_options(config=config), kernel, *arrays)
+
+
+def test_a_wide_stencils_adjoint_marches_with_the_same_bits(device):
+    @at.kernel(tune=False)
+    def wide(u, c, new):
+        for i, j, k in at.grid(u, halo=2):
+            lap = -6 * u[i, j, k]
+            for r in (-2, -1, 1, 2):
+                lap += (u[i + r, j, k] + u[i, j + r, k] + u[i, j, k + r]) / r**2
+            new[i, j, k] = c[i, j, k] * lap
+
+    *arrays, cotangent = noise((4, 15, 14, 72))
+    adjoint = derivative(wide, [0]).adjoint
+    config = {"chunk": 4, "tile_x": 2, "tile_y": 2, "block_x": 32, "block_y": 2}
+    marching = adjoint.with_options(config=config)
+    (plan,) = marching.explain(*arrays, (cotangent,))
+    assert (plan.config == config) == (device != "cpu")
+    got, wanted = (each(*arrays, (cotangent,))[0] for each in (marching, adjoint))
+    assert wanted.any() and got.tobytes() == wanted.tobytes()
 
 
 @pytest.fixture

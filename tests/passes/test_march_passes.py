@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from lowering import CPU, CUDA, OPENCL, march_of, operations
 from time_loops import CASES, arguments_of
 
 import autotune as at
 from autotune import ir
+from autotune.ir.build import TRUE
 from autotune.ir.verify import InvalidIR, verify
 from autotune.passes import pipeline
+from autotune.runtime.options import Options
 from autotune.schedule.strips import strips_of
 
 
@@ -62,6 +65,41 @@ def test_a_plane_takes_one_barrier():
     core, edge = turns(schedule_of("seven_points", 3, (4, 2), (32, 8)))
     assert barriers(core) == barriers(edge) == 1
     assert transfers(core, ir.Write, ir.Space.SHARED) == [4] * 4
+
+
+@pytest.mark.parametrize(("order", "branches"), [("C", 1), ("F", 4)])
+def test_a_row_takes_a_long_branch_once_unless_its_points_differ(order, branches):
+    @at.kernel
+    def smooth(u, new, steps):
+        for _ in range(steps):
+            for i, j in at.grid(u, halo=1):
+                x = u[i, j]
+                if i > 3:
+                    for n in range(16):
+                        x = x * u[i - 1, j] + n
+                        x = x * u[i, j + 1] - n
+                new[i, j] = x
+            u, new = new, u
+
+    march = march_of(smooth, *(np.zeros((24, 24), "float32", order) for _ in range(2)), 9)
+    core, _ = turns(ir.MarchSchedule(march.chained.chain, 1, (4, 1), (32, 1), 1))
+    long = [x for x in ir.find(core, ir.If) if x.test != TRUE and len(ir.walk(x.body)) > 16]
+    assert len(long) == branches
+
+
+def test_one_loop_fills_its_windows_without_computing():
+    @at.kernel
+    def ends(u, new):
+        for i, j, k in at.grid(u, halo=3):
+            new[i, j, k] = u[i - 3, j, k] * u[i + 3, j, k]
+
+    arrays = np.zeros((2, 16, 16, 16), "float32")
+    chain = ends._open(tuple(arrays), Options(device="sm_90")).call.problems[0]._chained.chain
+    kernel = pipeline.lower_march(ir.MarchSchedule(chain, 1, (4, 1), (32, 4)), CUDA)
+    filling, marching = (each for each in kernel.body if isinstance(each, ir.Loop))
+    assert filling.test.args[1].value == 6
+    assert transfers(filling.body, ir.Read, ir.Space.GLOBAL) == [4]
+    assert not ir.find(filling.body, ir.Write) and ir.find(marching.body, ir.Write)
 
 
 def test_without_shuffles_it_has_the_same_logic_in_shared_memory():

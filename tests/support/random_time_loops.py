@@ -151,14 +151,27 @@ class TimeLoop:
         own = f"{target}[{point}]"
         terms = [element() for _ in range(draw.randint(1, 4))] + [own] * (draw.random() < 0.3)
         lines = [f"{own} = {self._mean(terms)}"]
+        if draw.random() < 0.2:
+            lines = self._long_branch(own, terms)
         if draw.random() < 0.25:
-            lines = [f"if (i0 + i{self.ndim - 1} + t) % 3:", f"    {lines[0]}"]
+            lines = [f"if (i0 + i{self.ndim - 1} + t) % 3:", *(f"    {x}" for x in lines)]
         if draw.random() < 0.25 and self.dtype not in ("int32", "float16"):
             lines += [f"{own} *= 0.5", f"{own} += 0.25 * {element()}"]
         self._body += [
             f"for {point} in at.grid({', '.join(ranges)}):",
             *(f"    {x}" for x in lines),
         ]
+
+    def _long_branch(self, own: str, terms: list[str]) -> list[str]:
+        """Unless its axis is the fastest, a row of a tile takes it as one."""
+        draw, name = self.random, f"v{len(self._body)}"
+
+        def side() -> list[str]:
+            means = (self._mean([name, draw.choice(terms)]) for _ in range(draw.randint(8, 24)))
+            return [f"    {name} = {x}" for x in means]
+
+        test = f"if i{draw.randrange(self.ndim)} {draw.choice(('% 3', '> 4', '* k < 3'))}:"
+        return [f"{name} = {terms[0]}", test, *side(), "else:", *side(), f"{own} = {name}"]
 
     def _temporary(self) -> None:
         draw, name = self.random, f"w{len(self._body)}"
