@@ -7,7 +7,7 @@
 #include <string.h>
 #include <ucontext.h>
 
-enum { LANES = 32, MOST_THREADS = 1024, STACK_BYTES = 1 << 17, MOST_SPANS = 64 };
+enum { LANES = 32, MOST_THREADS = 1024, STACK_BYTES = 1 << 19, MOST_SPANS = 64 };
 enum { DEADLOCK = 1, DIVERGENCE, OUTSIDE_SPAN, OUTSIDE_BUFFER };
 
 /* The test's own, at the address REFEREE. */
