@@ -31,6 +31,7 @@ typedef void (*at_cl_build_callback)(cl_program, void *);
     X(CL_DEVICE_MAX_WORK_ITEM_SIZES, 0x1005)                                                       \
     X(CL_DEVICE_SINGLE_FP_CONFIG, 0x101B)                                                          \
     X(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE, 0x101E)                                                     \
+    X(CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F)                                                           \
     X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)                                                            \
     X(CL_DEVICE_NAME, 0x102B)                                                                      \
     X(CL_DRIVER_VERSION, 0x102D)                                                                   \

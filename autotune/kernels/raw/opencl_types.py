@@ -131,6 +131,12 @@ def _members(sample: bytes) -> list[str]:
     return [] if any(_MARK.sub(b"", sample)) else [dtypes[each] for each in _MARK.findall(sample)]
 
 
+def _declaration(type: str, name: str) -> str:
+    """Not by `__typeof__`, which NVIDIA's compiler gives an address space."""
+    element, bracket, extents = type.partition("[")
+    return f"{element} {name}{bracket}{extents}"
+
+
 def _with_probe(source: Source, names: list[str]) -> Source:
     matches = "".join(
         f"#ifdef {_EXTENSIONS.get(dtype, '__OPENCL_VERSION__')}\n"
@@ -141,7 +147,7 @@ def _with_probe(source: Source, names: list[str]) -> Source:
     # Initialisers that the type leaves over go to `$rest`. An enum is compatible with its
     # integer type, but not with another enum.
     samples = "".join(
-        f"""typedef __typeof__({name}) $type{at};
+        f"""typedef {_declaration(name, f"$type{at}")};
         __constant struct {{ $type{at} $value; char $rest[{MOST_MEMBERS + 1}]; }}
             $sample{at} = {{{"-3," * (MOST_MEMBERS + 1)}}};\n"""
         for at, name in enumerate(names)

@@ -228,12 +228,17 @@ class Printer(AtomicPrinter):
         call = f"{self.atomic_function(atomic)}(&{element}, {values})"
         return self.let(atomic.var, call) if atomic.var else self.line(f"{call};")
 
+    def truth(self, test: str) -> tuple[str, list[str]]:
+        """The format, less its first %, and the arguments that print True or False."""
+        return "s", [f'{test} ? "True" : "False"']
+
     def _printed(self, statement: ir.Print) -> Iterator[str]:
         """The arguments of printf. The user's text is all in escapes, and so stays text."""
         formats, values = [], []
         for value, format in zip(statement.values, statement.formats, strict=True):
             if format == "s":
-                values.append(f'{self.expr(value)} ? "True" : "False"')
+                format, words = self.truth(self.expr(value))
+                values += words
             elif value.type.kind == "f":
                 values.append(self.bare(value))
             else:

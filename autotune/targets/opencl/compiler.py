@@ -39,13 +39,15 @@ class OpenCLCompiler:
                 self._device, source.text, "", (options,), (source.entry,), (), ()
             )
         if not code:
+            for name, text in source.site.headers:
+                log = _heeding_lines(log, text, f"{[*aliases][-1]}/{name}")
             for alias, folder in aliases.items():
                 log = log.replace(f"{alias}/", f"{folder}/")
             raise CompileError(source.site.locate(_heeding_lines(log.strip(), source.text)))
         return Binary(code, source.entry, tuple(parameters.splitlines()))
 
 
-def _heeding_lines(log: str, text: str) -> str:
+def _heeding_lines(log: str, text: str, file: str = "<kernel>") -> str:
     """NVIDIA's OpenCL ignores #line, and counts through the whole text."""
     lines = text.split("\n")
 
@@ -55,7 +57,7 @@ def _heeding_lines(log: str, text: str) -> str:
                 return f"{mark[2]}:{int(mark[1]) + distance}"
         return found[0]
 
-    return re.sub(r"<kernel>:(\d+)", place, log)
+    return re.sub(rf"{re.escape(file)}:(\d+)", place, log)
 
 
 def _alias(folder: str, opened: ExitStack) -> str:

@@ -55,6 +55,11 @@ class OpenCLPrinter(Printer):
             f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * barrier.orders_arguments});"
         )
 
+    def truth(self, test: str) -> tuple[str, list[str]]:
+        """OpenCL's %s takes only a literal. The last e is a hexadecimal digit, or none for zero."""
+        letters = [f"{test} ? '{a}' : '{b}'" for a, b in zip("True", "Fals", strict=True)]
+        return "c%c%c%c%.0x", [*letters, f"{test} ? 0u : 0xeu"]
+
     def math(self, name: str, type: ir.Type) -> str:
         return name
 
