@@ -170,7 +170,11 @@ def philox():
 def flow_graph_of_tensor_fields():
     u = ps.grids.TensorField("u", 2, (2,), ghost_layers=2, layout="fortran")
     v = ps.grids.TensorField("v", 2, (), layout="fortran")
-    faces = ps.StaggeredField("faces", ps.Staggering.D2Q5)
+    if hasattr(ps.Staggering, "D2Q5"):  # pystencils 2.0, which stores the centre too
+        faces, stored = ps.StaggeredField("faces", ps.Staggering.D2Q5), real(5, 4, 3)
+    else:
+        faces = ps.StaggeredField("faces", ps.Staggering.Edge2D, (), ghost_layers=[(1, 0), (2, 3)])
+        stored = real(6, 9, 2)
 
     @ps.flow.block
     def first(eq):
@@ -192,7 +196,7 @@ def flow_graph_of_tensor_fields():
         eq.store[v()] = B
         eq.reduce["total":"float64", "+"] = B
 
-    arguments = {"u": real(9, 8, 2), "v": real(5, 4), "faces": real(5, 4, 3), "a": 0.5}
+    arguments = {"u": real(9, 8, 2), "v": real(5, 4), "faces": stored, "a": 0.5}
     return ps.flow.subgraph(last), {}, arguments | {"total": np.ones(1)}
 
 

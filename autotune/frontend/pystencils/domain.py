@@ -82,7 +82,7 @@ def dense(writer: Expressions, config: Any, accesses: Sequence[Access]) -> Loop:
         layers = layers if isinstance(layers, Sequence) else [layers] * len(extents)
         axes = [_between(writer, *pair) for pair in _by_axis(layers, extents, "ghost_layers")]
     opening: list[str] = []
-    ranges, padding = [], max(array.padding for array in arrays)
+    ranges, padding = [], max(max(ends) for array in arrays for ends in array.padding)
     for index, extent, (start, stop, step, varies) in zip(
         writer.indices, extents, axes, strict=True
     ):

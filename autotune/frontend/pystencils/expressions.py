@@ -288,8 +288,8 @@ class Expressions:
             origins = [self.origins[array.role]]
         else:
             raise untranslatable(access.field, "a kernel with an index field has no buffers")
-        pairs = zip(origins, access.offsets, strict=True)
-        subscripts = [self._moved(origin, offset + array.padding) for origin, offset in pairs]
+        axes = zip(origins, access.offsets, array.padding, strict=True)
+        subscripts = [self._moved(origin, offset + low) for origin, offset, (low, _) in axes]
         subscripts += map(self.index, access.indices if array.index_shape else ())
         return f"{array.name}[{', '.join(subscripts)}]"
 

@@ -80,8 +80,8 @@ class Array:
     """Of the spatial axes, without the padding. These and the next are numbers or symbols."""
     index_shape: tuple[Any, ...]
     """Empty if the field has one value for each point."""
-    padding: int
-    """The ghost layers that a field hides before its point 0, and after its last."""
+    padding: tuple[tuple[int, int], ...]
+    """The ghost layers that a field hides before its point 0 and after its last, on each axis."""
 
     @classmethod
     def of(cls, field: Any, member: str | None, names: Names, default: str | None) -> Array:
@@ -105,7 +105,7 @@ class Array:
 
     def extent(self, axis: int) -> str:
         whole = f"{self.name}.shape[{axis}]"
-        return f"({whole} - {2 * self.padding})" if self.padding else whole
+        return f"({whole} - {hidden})" if (hidden := sum(self.padding[axis])) else whole
 
     def sizes(self) -> dict[str, str]:
         """What the symbols in its shape stand for."""
@@ -140,13 +140,13 @@ class Array:
             raise Refusal(f"{what} field: expected an array, got {describe(argument)}", TypeError)
         if self.dtype not in (None, argument.type.name):
             raise Refusal(f"{what} {self.dtype} field, got {argument.type.name}", TypeError)
-        shape = [_fixed(n, 2 * self.padding) for n in self.extents]
+        shape = [_fixed(n, sum(ends)) for n, ends in zip(self.extents, self.padding, strict=True)]
         shape += [_fixed(n) for n in self.index_shape]
         possible = [shape] if self.index_shape else [shape, [*shape, 1]]
         if not any(_suits(argument.shape, each) for each in possible):
             wanted = ", ".join("any" if n is None else str(n) for n in shape)
             raise Refusal(f"{what} field of shape ({wanted}), got {argument.shape}", ValueError)
-        return tuple(n - 2 * self.padding for n in argument.shape[: len(self.extents)])
+        return tuple(n - sum(ends) for n, ends in zip(argument.shape, self.padding, strict=False))
 
 
 def role_of(field: Any) -> Role:
@@ -169,12 +169,14 @@ def dtype_name(declared: Any, whose: Any) -> str | None:
     return str(dtype.name)
 
 
-def _padding(field: Any) -> int:
+def _padding(field: Any) -> tuple[tuple[int, int], ...]:
     if isinstance(field, ps.grids.TensorField):
-        return int(field.ghost_layers)
+        return ((int(field.ghost_layers),) * 2,) * rank_of(field)
     if isinstance(field, ViewNdArray):
+        if isinstance(field, ps.StaggeredField):  # it is such a field from pystencils 2.1 on
+            return tuple((int(low), int(high)) for low, high in field.ghost_layers)
         raise untranslatable(field, "it takes a view of its array, in a way that is not known")
-    return 0
+    return ((0, 0),) * rank_of(field)
 
 
 def _fixed(size: Any, more: int = 0) -> int | None:
