@@ -94,7 +94,7 @@ def main():
     shell = Shell.instance(config=config, displayhook_class=Hook, display_pub_class=Publisher)
     for path in arguments.notebooks or sorted(Path(__file__).parent.glob("*.ipynb")):
         start = time.monotonic()
-        with tempfile.TemporaryDirectory(prefix="autotune-") as cache:
+        with tempfile.TemporaryDirectory(prefix="autotune-", ignore_cleanup_errors=True) as cache:
             os.environ["AUTOTUNE_CACHE_DIR"] = cache
             notebook = execute(shell, path)
         saved = (arguments.into or path.parent) / path.name

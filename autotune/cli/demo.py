@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import textwrap
 import timeit
 from typing import Any, Literal
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import autotune as at
+from autotune.cli.scratch import scratch_cache
 from autotune.cli.survey import survey
 from autotune.report.analysis import describe
 from autotune.report.tables import Table, number, percent
@@ -45,10 +45,7 @@ def run() -> int:
     heat = np.random.default_rng(0).random((side, side, side), np.float32)
     print(f"\nOne step of heat diffusion on {side} x {side} x {side} float32, on {device}")
     # A cache of its own, so that every run shows a search and leaves nothing behind.
-    with (
-        tempfile.TemporaryDirectory(prefix="autotune-") as folder,
-        at.configure(device=device, cache_dir=folder, tune=True),
-    ):
+    with at.configure(device=device, cache_dir=scratch_cache(), tune=True):
         return 0 if _show(heat, "C", on_gpu) and _show(heat.T, "F", on_gpu) else 1
 
 

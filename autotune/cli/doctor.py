@@ -14,6 +14,7 @@ import autotune as at
 from autotune import _core
 from autotune.cache import Cache
 from autotune.cache.files import make_folder
+from autotune.cli.scratch import scratch_cache
 from autotune.cli.survey import Finding, survey
 from autotune.report.tables import number, printable
 from autotune.runtime.options import Options, resolve
@@ -59,11 +60,10 @@ def _count(x: Any) -> None:
 def _try(finding: Finding) -> str:
     """Why a kernel does not run there, if it does not. An empty cache makes the compiler work."""
     x = np.zeros(100, np.int32)
-    with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
-        try:
-            _count.with_options(device=finding.name, cache_dir=folder)(x)
-        except (at.Error, ValueError) as error:
-            return str(error)
+    try:
+        _count.with_options(device=finding.name, cache_dir=scratch_cache())(x)
+    except (at.Error, ValueError) as error:
+        return str(error)
     return "" if np.array_equal(x, np.arange(x.size)) else "a test kernel gave a wrong result"
 
 

@@ -37,7 +37,7 @@ def main() -> None:
 
     results = {"device": torch.cuda.get_device_name()}
     print(results["device"])
-    with tempfile.TemporaryDirectory(prefix="autotune-benchmarks-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="autotune-", ignore_cleanup_errors=True) as scratch:
         arguments.scratch = Path(scratch)
         for part in arguments.parts:
             with at.configure(cache_dir=arguments.scratch / part):

@@ -115,3 +115,18 @@ def test_sources_that_are_not_built_say_so(tmp_path):
     words = ("-S", "-P", "-m", "autotune", "doctor")  # with no installed core to fall back on
     output = python(*words, status=1, PYTHONPATH=tmp_path)
     assert f"from the folder {tmp_path / 'autotune'}, whose C core is not built" in output
+
+
+def test_a_scratch_cache_outlasts_the_compilers_and_no_more():
+    program = """if True:
+        import pathlib, time
+        from concurrent.futures import ThreadPoolExecutor
+        from autotune.cli.scratch import scratch_cache
+
+        print(folder := scratch_cache())
+        late = lambda: (time.sleep(0.2), pathlib.Path(folder, "binaries").mkdir(parents=True))
+        (threads := ThreadPoolExecutor()).submit(late)
+        threads.shutdown(wait=False)
+    """
+    folder = subprocess.check_output([sys.executable, "-c", program], text=True).strip()
+    assert "autotune-" in folder and not os.path.exists(folder)
