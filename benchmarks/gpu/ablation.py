@@ -58,6 +58,8 @@ def _best(case: Case, report: at.Report, allowed: Callable[[int, int], bool]) ->
 
     def suits(trial: at.Trial) -> bool:
         config = trial.config
+        if "chunk" in config:  # a march
+            return False
         return allowed(config["tile_x"], config["tile_y"] * config["tile_z"] * config["repeat"])
 
     trials = [trial for trial in report.trials if trial.status == "ok" and suits(trial)]
@@ -72,7 +74,7 @@ def _jacobi_steps(case: Case, report: at.Report) -> dict[str, at.Kernel]:
         "best block, 3-D grid in 32 bits": _best(case, report, lambda x, rows: x == rows == 1),
         "tiles, no packs": _best(case, report, lambda x, rows: x == 1 and rows > 1),
         "packs, one row": _best(case, report, lambda x, rows: x > 1 and rows == 1),
-        "tiles and packs": case.kernel,
+        "tiles and packs": _best(case, report, lambda x, rows: x > 1 and rows > 1),
     }
 
 

@@ -50,11 +50,11 @@ def integrals(f, z, scale=1):
 NUMBERS = itertools.count()
 
 
-def run_cells(cells=CELLS):
+def run_cells(cells=CELLS, numbers=NUMBERS):
     """As IPython does: their source is in this process alone."""
     names = {"__name__": "__main__"}
     for cell in cells:
-        name = f"<cell {next(NUMBERS)}>"
+        name = f"<cell {next(numbers)}>"
         linecache.cache[name] = len(cell), None, cell.splitlines(keepends=True), name
         exec(compile(cell, name, "exec"), names)
     return SimpleNamespace(**names)
@@ -129,10 +129,11 @@ def test_a_token_follows_the_code_and_nothing_else():
     def token(kernel):
         return dask.tokenize.tokenize(kernel, ensure_deterministic=True)
 
-    smooth = run_cells().smooth
+    # Before 3.1.3, cloudpickle sends a cell's name along with its functions.
+    smooth, again = (run_cells(numbers=iter("abc")).smooth for _ in range(2))
     first = token(smooth)
     smooth(field(4, 4))
-    assert token(smooth) == token(run_cells().smooth) == first
+    assert token(smooth) == token(again) == first
     edited = run_cells([cell.replace("- 4 * u", "+ 4 * u") for cell in CELLS]).smooth
     assert len({first, token(edited), token(smooth.with_options(fastmath=True))}) == 3
 

@@ -3,6 +3,7 @@
 import copy
 import enum
 import gc
+import inspect
 import math
 import pickle
 import sys
@@ -554,5 +555,7 @@ def test_a_kernel_keeps_no_member_and_is_collected():
     del s
     assert array() is None
     del kernel
+    if cache := getattr(inspect, "_shadowed_dict_from_mro_tuple", None):
+        cache.cache_clear()  # early releases of Python 3.12 keep classes there
     gc.collect()
     assert watch() is None

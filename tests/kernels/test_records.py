@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from conftest import import_framework
 from libraries import PyOpenCL
 from plain_kernels import fresh
 
@@ -213,9 +214,7 @@ def test_they_compile_for_cuda(nvrtc):
 
 
 def test_records_on_a_device(opencl):
-    from pyopencl.array import to_device
-
-    p = particles()
+    to_device, p = import_framework("pyopencl.array").to_device, particles()
     there = to_device(PyOpenCL().put(np.zeros(1)).queue, p)
     for _ in range(2):
         push(there, 0.5)
