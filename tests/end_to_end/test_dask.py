@@ -10,11 +10,13 @@ import pytest
 from clusters import local_client
 from conftest import import_framework
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 
 import autotune as at
 from autotune import _core
 
 dask, da, xr = map(import_framework, ("dask", "dask.array", "xarray"))
+cloudpickle = import_framework("cloudpickle")
 
 CELLS = [
     """
@@ -129,11 +131,12 @@ def test_a_token_follows_the_code_and_nothing_else():
     def token(kernel):
         return dask.tokenize.tokenize(kernel, ensure_deterministic=True)
 
-    # Before 3.1.3, cloudpickle sends a cell's name along with its functions.
     smooth, again = (run_cells(numbers=iter("abc")).smooth for _ in range(2))
     first = token(smooth)
     smooth(field(4, 4))
     assert token(smooth) == token(again) == first
+    if Version(cloudpickle.__version__) >= Version("3.1.3"):  # older ones send a cell's name too
+        assert token(run_cells().smooth) == first
     edited = run_cells([cell.replace("- 4 * u", "+ 4 * u") for cell in CELLS]).smooth
     assert len({first, token(edited), token(smooth.with_options(fastmath=True))}) == 3
 

@@ -135,16 +135,18 @@ def test_a_failed_assert_is_raised_with_its_line(device, tmp_path, config):
 def report(x, z):
     for i in at.grid(x):
         if i == 2:
-            print('100% "sure"\\n é', i, x[i], z[i], x[i] > 0, (x[i] > 1, x.dtype), sep="; ")
+            print('100% "sure"\\n é', i, x[i], z[i], x[i] > 0, (i, x.dtype), sep="; ")
             print(f"{x[i]:8.3f}|{i:03d}|{i:.1e}|{np.uint64(0) - np.uint64(i)}", end="!\n")
+            print(x[i] > 1)
 
 
 def test_print_writes_text_and_numbers(device, capfd):
     report(np.full(5, 0.25, "float32"), np.full(5, 1 - 2j))
     at.synchronize()
     assert capfd.readouterr().out.splitlines() == [
-        '100% "sure"\\n é; 2; 0.25; (1-2j); True; (False, float32)',
+        '100% "sure"\\n é; 2; 0.25; (1-2j); True; (2, float32)',
         f"   0.250|002|2.0e+00|{2**64 - 2}!",
+        "False",
     ]
 
 
