@@ -10,7 +10,6 @@ import argparse
 import os
 import runpy
 import sys
-import tempfile
 import time
 from pathlib import Path
 from statistics import median
@@ -21,6 +20,7 @@ import pystencils as ps
 import sympy as sp
 
 import autotune as at
+from autotune.cli.scratch import scratch_cache
 
 LBM = runpy.run_path(str(Path(__file__).parents[1] / "examples/lattice_boltzmann.py"))
 VELOCITIES, C, W = LBM["C"], np.float64(LBM["C"]), np.float64(LBM["W"])
@@ -175,7 +175,7 @@ def main():
     print(f"{CORES} cores, float64; Jacobi on {cube}, D3Q19 on {lattice}")
     print(f"Numba {numba.__version__}, pystencils {ps.__version__}; times in ms\n")
     print(f"{'':34}{''.join(f'{name:>12}' for name in TOOLS)}  ours / best peer")
-    with tempfile.TemporaryDirectory() as cache, at.configure(cache_dir=cache):
+    with at.configure(cache_dir=scratch_cache()):
         for name, case in cases.items():
             times = race(*case, arguments.rounds)
             cells = "".join(f"{times[x]:12.2f}" if x in times else f"{'-':>12}" for x in TOOLS)

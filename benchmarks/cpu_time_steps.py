@@ -4,7 +4,6 @@ python -m benchmarks.cpu_time_steps [--side POINTS] [--steps COUNT]
 """
 
 import argparse
-import tempfile
 import time
 from functools import partial
 from statistics import median
@@ -13,6 +12,7 @@ import numba
 import numpy as np
 
 import autotune as at
+from autotune.cli.scratch import scratch_cache
 from benchmarks.cpu import CORES, REST_S, milliseconds
 
 
@@ -52,7 +52,7 @@ def main():
     states = {name: start.copy() for name in tools}
     calls = {name: partial(tool, *states[name], given.steps) for name, tool in tools.items()}
     turns = {name: [] for name in tools}
-    with tempfile.TemporaryDirectory() as cache, at.configure(cache_dir=cache):
+    with at.configure(cache_dir=scratch_cache()):
         first = {name: milliseconds(call) for name, call in calls.items()}
         assert np.allclose(states["autotune"], states["Numba"], rtol=1e-4)
         assert np.array_equal(states["autotune"], states["fuse_steps=1"])

@@ -8,13 +8,13 @@ and of the host's clock. Needs CuPy and the extra `energy`.
 import argparse
 import statistics
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
 import autotune as at
+from autotune.cli.scratch import scratch_cache
 from autotune.report.analysis import describe
 from autotune.runtime import devices
 from autotune.runtime.energy import counter_of
@@ -83,7 +83,7 @@ def main():
 
     a, b = np.random.default_rng(0).standard_normal((2, args.size, args.size), np.float32)
     arrays = cupy.asarray(a), cupy.asarray(b), cupy.zeros(a.shape, np.float32)
-    with tempfile.TemporaryDirectory() as folder, at.configure(cache_dir=folder):
+    with at.configure(cache_dir=scratch_cache()):
         compare(arrays, args.seconds, args.rounds, args.plot)
 
 

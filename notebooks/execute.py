@@ -12,7 +12,6 @@ import io
 import json
 import os
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -20,6 +19,8 @@ from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
+
+from autotune.cli.scratch import scratch_cache
 
 outputs = []  # of the cell that is running
 
@@ -94,9 +95,8 @@ def main():
     shell = Shell.instance(config=config, displayhook_class=Hook, display_pub_class=Publisher)
     for path in arguments.notebooks or sorted(Path(__file__).parent.glob("*.ipynb")):
         start = time.monotonic()
-        with tempfile.TemporaryDirectory(prefix="autotune-", ignore_cleanup_errors=True) as cache:
-            os.environ["AUTOTUNE_CACHE_DIR"] = cache
-            notebook = execute(shell, path)
+        os.environ["AUTOTUNE_CACHE_DIR"] = scratch_cache()
+        notebook = execute(shell, path)
         saved = (arguments.into or path.parent) / path.name
         saved.parent.mkdir(parents=True, exist_ok=True)
         text = json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False)

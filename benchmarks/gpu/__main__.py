@@ -3,12 +3,12 @@
 import argparse
 import importlib
 import json
-import tempfile
 from pathlib import Path
 
 import torch
 
 import autotune as at
+from autotune.cli.scratch import scratch_cache
 from benchmarks.gpu.peers import PEERS
 
 PARTS = (
@@ -37,14 +37,13 @@ def main() -> None:
 
     results = {"device": torch.cuda.get_device_name()}
     print(results["device"])
-    with tempfile.TemporaryDirectory(prefix="autotune-", ignore_cleanup_errors=True) as scratch:
-        arguments.scratch = Path(scratch)
-        for part in arguments.parts:
-            with at.configure(cache_dir=arguments.scratch / part):
-                results[part] = importlib.import_module(f"benchmarks.gpu.{part}").run(arguments)
-            torch.cuda.empty_cache()
-            if arguments.json:
-                arguments.json.write_text(json.dumps(results, indent=1))
+    arguments.scratch = Path(scratch_cache())
+    for part in arguments.parts:
+        with at.configure(cache_dir=arguments.scratch / part):
+            results[part] = importlib.import_module(f"benchmarks.gpu.{part}").run(arguments)
+        torch.cuda.empty_cache()
+        if arguments.json:
+            arguments.json.write_text(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":

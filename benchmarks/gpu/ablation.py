@@ -9,6 +9,7 @@ from typing import Any
 
 import autotune as at
 from autotune.report.tables import Table
+from autotune.schedule.marches import is_march
 from benchmarks.gpu import bandwidth, timing
 from benchmarks.gpu.cases import Case, cases
 
@@ -58,7 +59,7 @@ def _best(case: Case, report: at.Report, allowed: Callable[[int, int], bool]) ->
 
     def suits(trial: at.Trial) -> bool:
         config = trial.config
-        if "chunk" in config:  # a march
+        if is_march(config):
             return False
         return allowed(config["tile_x"], config["tile_y"] * config["tile_z"] * config["repeat"])
 

@@ -128,5 +128,5 @@ def test_a_scratch_cache_outlasts_the_compilers_and_no_more():
         (threads := ThreadPoolExecutor()).submit(late)
         threads.shutdown(wait=False)
     """
-    folder = subprocess.check_output([sys.executable, "-c", program], text=True).strip()
+    folder = python("-c", program).strip()
     assert "autotune-" in folder and not os.path.exists(folder)
