@@ -24,7 +24,8 @@ typedef struct {
     bool is_cpu, has_float64, has_atomics64, has_exact_divide;
     int capability; /* CUDA's compute capability: 90 for 9.0 */
     int64_t cores, cache_bytes;
-    double peak_gbps; /* 0 where the device does not tell */
+    int64_t memory_bytes; /* OpenCL only */
+    double peak_gbps;     /* 0 where the device does not tell */
 } at_device;
 
 /* A kernel that is loaded on a device. */

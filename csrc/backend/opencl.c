@@ -21,10 +21,7 @@ static void leave(bool switched) {
 
 static bool allocate(const at_device *device, int64_t size, at_pointer *pointer, at_error *error) {
     /* NVIDIA's driver grants any size, and fails only when the buffer is used. */
-    cl_ulong most = 0;
-    if (!CL(clGetDeviceInfo, device->handle, CL_DEVICE_GLOBAL_MEM_SIZE, sizeof most, &most, NULL))
-        return false;
-    if ((cl_ulong)size > most)
+    if (size > device->memory_bytes)
         return at_opencl_check(CL_INVALID_BUFFER_SIZE, "clCreateBuffer", error);
     pointer->offset = 0;
     return CL_CREATE(pointer->handle, clCreateBuffer, device->context, CL_MEM_READ_WRITE,

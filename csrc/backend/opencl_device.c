@@ -101,6 +101,7 @@ static bool describe(at_device *device, at_error *error) {
         !ASK(CL_DEVICE_MAX_COMPUTE_UNITS, cores) || !ASK(CL_DEVICE_MAX_WORK_ITEM_SIZES, block) ||
         !ASK(CL_DEVICE_MAX_WORK_GROUP_SIZE, limits->threads) ||
         !ASK(CL_DEVICE_LOCAL_MEM_SIZE, limits->shared) ||
+        !ASK(CL_DEVICE_GLOBAL_MEM_SIZE, device->memory_bytes) ||
         !ASK(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE, device->cache_bytes))
         return false;
 #undef ASK
