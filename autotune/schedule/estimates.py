@@ -63,7 +63,8 @@ def cost(
     warm_up = (pipeline.warm_up + schedule.ahead) / min(chunk, extents[2])
     read, written, operations = _amounts(pipeline)
     moved = read * (1 + _MISSED_SHARE * (halo - 1) + warm_up / 2) + written
-    work, waiting = halo * (1 + warm_up), 1.0
+    only_fills = target.has_threads and schedule.chain.is_direct  # its first rows compute nothing
+    work, waiting = halo * (1 if only_fills else 1 + warm_up), 1.0
     if target.has_threads:  # they run beyond the lattice too
         work *= columns * strips.abreast * math.prod(strips.useful) / math.prod(extents[:2])
         operations += _overhead(pipeline, schedule)
