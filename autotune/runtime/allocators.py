@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -69,6 +70,10 @@ def _transposed(array: Any, axes: tuple[int, ...]) -> Any:
 
 
 def _opencl_empty(model: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    """NVIDIA's driver grants any size, and fails only when the buffer is used."""
+    size, most = math.prod(shape) * np.dtype(dtype).itemsize, model.queue.device.global_mem_size
+    if size > most:
+        raise MemoryError(f"cannot allocate {size} bytes for the kernel: the device has {most}")
     return sys.modules["pyopencl.array"].Array(model.queue, shape, dtype, allocator=model.allocator)
 
 

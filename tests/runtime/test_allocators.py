@@ -91,6 +91,15 @@ def test_a_lack_of_memory_changes_nothing(route, n):
     assert not library.get(x).any()
 
 
+def test_pyopencl_is_not_asked_for_more_than_its_device_has():
+    library, asked = ROUTES["pyopencl"][0](), []
+    x = library.put(np.zeros(4))
+    x.allocator = asked.append
+    with pytest.raises(MemoryError, match=f"the device has {x.queue.device.global_mem_size}"):
+        with_table(x, TOO_LONG)
+    assert not asked
+
+
 def test_pytorchs_lack_of_memory_is_still_its_own():
     @at.kernel(tune=False)
     def table(x, n):
