@@ -180,7 +180,8 @@ def test_a_real_gpu_draws_a_gpus_power(device, kind):
         "in place": (fresh(increment), (x,)),
         "raw": (Dialect(device).saxpy(isolate=True), (2.0, x, y)),
     }[kind]
-    report = kernel.with_options(objective="energy", budget=4).tune(*arguments)
+    budget = 12 if kind == "raw" else 4  # the process for its trials may take seconds to start
+    report = kernel.with_options(objective="energy", budget=budget).tune(*arguments)
     metered = [trial for trial in report.trials if trial.energy_j is not None]
     assert len(metered) >= 2
     assert all(5 < trial.energy_j / (1e-6 * trial.time_us) < 2000 for trial in metered)
