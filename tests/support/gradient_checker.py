@@ -153,6 +153,11 @@ def _mover(
 Drawn = tuple[Any, ...] | None
 
 
+def _in_float64(source: str) -> str:
+    """A float32 on the way would round off much of a difference's step."""
+    return source.replace("float32", "float64")
+
+
 def _loop(seed: int) -> Drawn:
     with mock.patch.dict(random_problems.FAMILIES, float=["float64"]):
         problem = random_problems.Problem(Random(seed))
@@ -161,13 +166,14 @@ def _loop(seed: int) -> Drawn:
         or random_problems.watch(problem.source, problem.fresh_arguments())[1]
     ):
         return None
-    return problem.source, [*problem.fresh_arguments()[:-2], np.zeros(1, "u1"), np.zeros(1, "u1")]
+    source = _in_float64(problem.source)
+    return source, [*problem.fresh_arguments()[:-2], np.zeros(1, "u1"), np.zeros(1, "u1")]
 
 
 def _program(seed: int) -> Drawn:
     with mock.patch.object(random_programs, "DTYPES", ("float64",) * 5 + ("int32", "int64")):
         program = random_programs.Program(Random(seed))
-    source, calls = program.source.replace("float32", "float64"), []
+    source, calls = _in_float64(program.source), []
     # From the second shape on, a plan is made to serve others too.
     for sizes in (
         program.first_sizes,
