@@ -9,11 +9,12 @@ import inspect
 import os
 import statistics
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+
+from autotune.cli.scratch import scratch_cache
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import matmul as example
@@ -117,10 +118,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=2048)
     size = parser.parse_args().size
-    with tempfile.TemporaryDirectory() as folder:
-        for name in ("AUTOTUNE_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"):
-            os.environ[name] = os.path.join(folder, name.lower())
-        compare(size)
+    folder = scratch_cache()
+    for name in ("AUTOTUNE_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"):
+        os.environ[name] = os.path.join(folder, name.lower())
+    compare(size)
 
 
 if __name__ == "__main__":

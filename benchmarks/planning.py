@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import runpy
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import autotune as at
+from autotune.cli.scratch import scratch_cache
 from autotune.report.tables import Table
 
 
@@ -64,6 +64,7 @@ def long_programs(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, at.configure(device="cpu", cache_dir=scratch):
+    scratch = scratch_cache()
+    with at.configure(device="cpu", cache_dir=scratch):
         new_values()
         long_programs(Path(scratch))
